@@ -1,0 +1,1 @@
+"""Deep learning on 3D data, from raw files to compared models."""

@@ -1,0 +1,1 @@
+"""Raw files, Arrow shards and the batches made from them."""
