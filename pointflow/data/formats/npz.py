@@ -1,0 +1,62 @@
+"""NumPy's NPZ: a zip of NPY arrays, whose names say what they are."""
+
+import io
+import zipfile
+
+import numpy as np
+
+from pointflow.data.formats import npy
+from pointflow.data.formats.cloud import AXES, Cloud, assemble
+from pointflow.data.formats.damage import damaged
+from pointflow.data.formats.polygons import triangulate
+from pointflow.errors import InputError
+
+_POINTS = ("xyz", "points", "vertices", "pos", "coord", "coords")
+_FACES = ("triangles", "faces")
+_VECTORS = {"normals": "normal"} | dict.fromkeys(["color", "colors", "colours", "rgb"], "colour")
+
+
+def parse(data: bytes) -> Cloud:
+    arrays = _arrays(data)
+    faces = next((arrays.pop(name) for name in _FACES if name in arrays), None)
+    candidates = [name for name in arrays if name in _POINTS or len(arrays) == 1]
+    if len(candidates) == 1:
+        fields = npy.point_fields(arrays.pop(candidates[0]))
+    elif all(axis in arrays for axis in AXES) and len({arrays[a].shape for a in AXES}) == 1:
+        fields = [(axis, np.atleast_1d(arrays.pop(axis))) for axis in AXES]
+    else:
+        raise InputError(
+            f"cannot tell which array holds the points (found: {', '.join(arrays) or 'none'}). "
+            f"Give exactly one of them one of the names {', '.join(_POINTS)}."
+        )
+    count = len(fields[0][1])
+    for name, array in arrays.items():
+        if array.shape[:1] == (count,):
+            fields.append((_VECTORS.get(name, name) if array.shape[1:] == (3,) else name, array))
+    return assemble(fields, None if faces is None else _triangles(faces, count))
+
+
+def _arrays(data: bytes) -> dict[str, np.ndarray]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            members = [(entry.filename, archive.read(entry)) for entry in archive.infolist()]
+    except Exception as error:  # Each compression method has exceptions of its own.
+        raise damaged(f"the zip archive cannot be read ({error})") from None
+    arrays = {}
+    for filename, content in members:
+        name = filename.lower().removesuffix(".npy")
+        if name in arrays:
+            raise InputError(f"two arrays are named {name!r}. Rename one of them.")
+        try:
+            arrays[name] = npy.load(content)
+        except InputError as error:
+            raise InputError(f"array {name!r}: {error}") from None
+    return arrays
+
+
+def _triangles(faces: np.ndarray, vertex_count: int) -> np.ndarray | None:
+    if faces.ndim != 2 or faces.shape[1] < 3 or faces.dtype.kind not in "iuf":
+        raise InputError(
+            f"the faces are {faces.dtype} of shape {faces.shape}. Save them as (F, 3) integers."
+        )
+    return triangulate(faces.ravel(), np.full(len(faces), faces.shape[1]), vertex_count)
