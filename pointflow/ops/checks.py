@@ -1,0 +1,115 @@
+"""Argument checks. The kernels do not check bounds, so they rely on these."""
+
+import operator
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor
+
+# Beyond this, a squared distance could overflow float32.
+MAX_COORDINATE = 1e18
+# The kernels hold an index in 32 bits.
+MAX_POINTS = 2**31 - 1
+
+# What messages call a pair of arguments.
+POINTS = ("points", "offsets")
+QUERIES = ("queries", "query_offsets")
+
+
+def integer(name: str, value: Any, minimum: int) -> int:
+    """`value` as an int, if it is a whole number of at least `minimum`."""
+    try:
+        whole = value if isinstance(value, int) else operator.index(value)
+    except TypeError:
+        raise ValueError(f"{name} must be an integer, not {value!r}.") from None
+    if whole < minimum:
+        raise ValueError(f"{name} must be at least {minimum}, not {whole}.")
+    return whole
+
+
+def number(name: str, value: Any) -> float:
+    """`value` as a float, if it is a number."""
+    try:
+        return float(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a number, not {value!r}.") from None
+
+
+def tensor(name: str, value: Any, *dimensions: str) -> None:
+    """Checks that `value` is a tensor with as many dimensions as are named."""
+    if isinstance(value, Tensor) and value.dim() == len(dimensions):
+        return
+    found = tuple(value.shape) if isinstance(value, Tensor) else type(value).__name__
+    raise ValueError(f"{name} must be a tensor of shape ({', '.join(dimensions)}), not {found}.")
+
+
+def same_device(**tensors: Tensor) -> None:
+    """Checks that the tensors, given by name, are on one device."""
+    if len({value.device for value in tensors.values()}) > 1:
+        found = ", ".join(f"{name} on {value.device}" for name, value in tensors.items())
+        raise ValueError(f"The tensors must be on one device, but found {found}.")
+
+
+def layout(points: Tensor, offsets: Tensor | None, names: tuple[str, str]) -> None:
+    """Checks the shapes of packed clouds. It reads no values, so torch.compile can trace it."""
+    tensor(names[0], points, "N", "3")
+    if points.shape[1] != 3:
+        raise ValueError(f"{names[0]} must have shape (N, 3), not {tuple(points.shape)}.")
+    if offsets is not None:
+        tensor(names[1], offsets, "B + 1")
+        if offsets.dtype != torch.int64 or not offsets.is_cpu:
+            found = f"{offsets.dtype} on {offsets.device}"
+            raise ValueError(f"{names[1]} must be int64 and on the CPU, not {found}.")
+
+
+def clouds(points: Tensor, offsets: Tensor | None, names: tuple[str, str]) -> list[int]:
+    """Checks the contents of packed clouds, and returns their offsets as a list."""
+    layout(points, offsets, names)
+    _coordinates(names[0], points)
+    total = points.shape[0]
+    bounds = [0, total] if offsets is None else offsets.tolist()
+    if bounds[:1] != [0]:
+        raise ValueError(f"{names[1]} must start at 0, but starts with {bounds[:1]}.")
+    for start, stop in pairwise(bounds):
+        if stop < start:
+            raise ValueError(f"{names[1]} must not decrease, but {stop} follows {start}.")
+    if bounds[-1] != total:
+        raise ValueError(
+            f"{names[1]} must end at {total}, the number of {names[0]}, not at {bounds[-1]}."
+        )
+    return bounds
+
+
+def paired_clouds(
+    points: Tensor, queries: Tensor, offsets: Tensor | None, query_offsets: Tensor | None
+) -> tuple[list[int], list[int]]:
+    """Checks points and their queries, and returns both offsets as lists."""
+    bounds = clouds(points, offsets, POINTS)
+    if queries is points and query_offsets is offsets:
+        return bounds, bounds
+    query_bounds = clouds(queries, query_offsets, QUERIES)
+    same_device(points=points, queries=queries)
+    if len(bounds) != len(query_bounds):
+        raise ValueError(
+            "offsets and query_offsets must describe the same number of clouds, "
+            f"not {len(bounds) - 1} and {len(query_bounds) - 1}."
+        )
+    return bounds, query_bounds
+
+
+def _coordinates(name: str, points: Tensor) -> None:
+    if points.dtype != torch.float32:
+        raise ValueError(f"{name} must be float32, not {points.dtype}.")
+    if points.shape[0] > MAX_POINTS:
+        raise ValueError(f"{name} has {points.shape[0]} rows, and the limit is {MAX_POINTS}.")
+    # On another device, reading the values would stall it.
+    if not points.is_cpu or points.shape[0] == 0:
+        return
+    low, high = torch.aminmax(points)
+    if not -MAX_COORDINATE <= low.item() <= high.item() <= MAX_COORDINATE:
+        row = int((points.abs() <= MAX_COORDINATE).all(dim=1).byte().argmin())
+        raise ValueError(
+            f"{name} must be finite and within {MAX_COORDINATE:g} of the origin, "
+            f"but row {row} is {points[row].tolist()}."
+        )

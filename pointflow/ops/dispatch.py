@@ -1,0 +1,51 @@
+"""Registers operators with torch, and picks the backend that runs them."""
+
+import functools
+import importlib
+import importlib.util
+import os
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+import torch
+
+_LIBRARY = torch.library.Library("pointflow", "DEF")
+
+
+def register(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """Defines an operator that torch.compile keeps whole. `fake` gives its output shapes.
+
+    `torch.library.custom_op` would do the same, but its first call imports the compiler, which
+    takes seconds.
+    """
+    name = _LIBRARY.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _LIBRARY.impl(name, run, "CompositeExplicitAutograd")
+    operator = getattr(torch.ops.pointflow, name).default
+    torch.library.register_fake(operator, fake, lib=_LIBRARY)
+    return operator
+
+
+def register_search(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """Defines an operator that has no gradient, and that autocast runs in float32."""
+    operator = register(schema, run, fake)
+    _LIBRARY.impl(operator, torch.library.fallthrough_kernel, "Autograd")
+    for device_type in ("cpu", "cuda"):
+        torch.library.register_autocast(operator, device_type, torch.float32, lib=_LIBRARY)
+    return operator
+
+
+def backend(package: str, device: torch.device) -> ModuleType:
+    """The module of an operator's package that is named after the device, or else its reference."""
+    choice = os.environ.get("POINTFLOW_OPS", "auto")
+    if choice not in ("auto", "reference"):
+        raise ValueError(f"POINTFLOW_OPS is {choice!r}. Set it to 'auto' or 'reference'.")
+    return _load(package, device.type if choice == "auto" else "reference")
+
+
+@functools.cache
+def _load(package: str, name: str) -> ModuleType:
+    # Backends load on first use, so importing the operators imports no kernel compiler.
+    if importlib.util.find_spec(f"{package}.{name}") is None:
+        name = "reference"
+    return importlib.import_module(f"{package}.{name}")
