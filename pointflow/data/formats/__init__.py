@@ -17,10 +17,16 @@ __all__ = ["SUFFIXES", "Cloud", "read", "write_off"]
 
 _MODULES = {
     ".csv": "text",
+    ".las": "las",
+    ".laz": "las",
     ".npy": "npy",
     ".npz": "npz",
+    ".obj": "obj",
     ".off": "off",
+    ".pcd": "pcd",
+    ".ply": "ply",
     ".pts": "text",
+    ".stl": "stl",
     ".txt": "text",
     ".xyz": "text",
 }

@@ -9,11 +9,13 @@ from pointflow.errors import InputError
 
 Field = tuple[str, np.ndarray]
 AXES = ("x", "y", "z")
+NORMAL = ("nx", "ny", "nz")
+COLOUR = ("red", "green", "blue")
 
 _VECTORS = {
-    "normal": [("nx", "ny", "nz"), ("normal_x", "normal_y", "normal_z")],
+    "normal": [NORMAL, ("normal_x", "normal_y", "normal_z")],
     "colour": [
-        ("red", "green", "blue"),
+        COLOUR,
         ("r", "g", "b"),
         ("rf", "gf", "bf"),
         ("diffuse_red", "diffuse_green", "diffuse_blue"),

@@ -8,7 +8,7 @@ import numpy as np
 from pointflow.data.formats import npy
 from pointflow.data.formats.cloud import AXES, Cloud, assemble
 from pointflow.data.formats.damage import damaged
-from pointflow.data.formats.polygons import triangulate
+from pointflow.data.formats.polygons import Polygons
 from pointflow.errors import InputError
 
 _POINTS = ("xyz", "points", "vertices", "pos", "coord", "coords")
@@ -59,4 +59,5 @@ def _triangles(faces: np.ndarray, vertex_count: int) -> np.ndarray | None:
         raise InputError(
             f"the faces are {faces.dtype} of shape {faces.shape}. Save them as (F, 3) integers."
         )
-    return triangulate(faces.ravel(), np.full(len(faces), faces.shape[1]), vertex_count)
+    sizes = np.full(len(faces), faces.shape[1])
+    return Polygons.packed(faces.ravel(), sizes).triangulate(vertex_count)

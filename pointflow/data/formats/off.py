@@ -4,25 +4,21 @@ import re
 
 import numpy as np
 
-from pointflow.data.formats.cloud import AXES, Cloud, assemble, name_columns
+from pointflow.data.formats.cloud import AXES, COLOUR, NORMAL, Cloud, assemble, name_columns
 from pointflow.data.formats.damage import check_declared
 from pointflow.data.formats.lines import Lines
-from pointflow.data.formats.polygons import spans, triangulate
+from pointflow.data.formats.polygons import Polygons
 from pointflow.errors import InputError
 
 # The space after the keyword is optional because much of ModelNet40 begins like `OFF1046 900 0`.
-_HEADER = re.compile(r"(?:ST)?(C?N?)OFF\s*(\d{1,18})\s+(\d{1,18})(?:\s+\d+)?", re.ASCII | re.I)
+_HEADER = re.compile(r"(C?N?)OFF\s*(\d{1,18})\s+(\d{1,18})(?:\s+\d+)?", re.ASCII | re.I)
 
 
 def parse(data: bytes) -> Cloud:
     kind, vertex_count, face_count, body = _header(Lines.split(data))
     check_declared(vertex_count + face_count, len(body), "lines of vertices and faces")
-    names = list(AXES)
-    if "N" in kind:
-        names += ["nx", "ny", "nz"]
-    if "C" in kind:
-        names += ["red", "green", "blue", "alpha"]
-    vertices = body[:vertex_count].table(None if kind else 3)
+    names = AXES + (NORMAL if "N" in kind else ()) + ((*COLOUR, "alpha") if "C" in kind else ())
+    vertices = body[:vertex_count].table()
     return assemble(name_columns(vertices, names), _triangles(body[vertex_count:], vertex_count))
 
 
@@ -42,7 +38,7 @@ def _header(lines: Lines) -> tuple[str, int, int, Lines]:
 def _triangles(faces: Lines, vertex_count: int) -> np.ndarray | None:
     values, widths = faces.ragged()
     starts = widths.cumsum() - widths
-    sizes = values[starts].astype(np.int64)
+    sizes = values[starts]
     # What follows the corners is the face's colour.
-    faces.check_widths(widths, np.maximum(widths, values[starts] + 1))
-    return triangulate(values[spans(starts + 1, sizes)], sizes, vertex_count, faces.place)
+    faces.check_widths(widths, np.maximum(widths, sizes + 1))
+    return Polygons(values, starts + 1, sizes).triangulate(vertex_count, faces.place)

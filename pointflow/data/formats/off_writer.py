@@ -1,4 +1,4 @@
-"""Writes OFF. Apart from the reader so that importing the package does not load Arrow."""
+"""Writes OFF. Apart from the reader, so that importing the package loads no Arrow or Numba."""
 
 from pathlib import Path
 

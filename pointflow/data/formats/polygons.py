@@ -1,42 +1,61 @@
 """Faces with any number of corners to triangles."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
+import numba
 import numpy as np
 
 from pointflow.errors import InputError
 
 
-def triangulate(
-    corners: np.ndarray,
-    sizes: np.ndarray,
-    vertex_count: int,
-    place: Callable[[int], str] = lambda face: f"face {face + 1}",
-) -> np.ndarray | None:
-    """Fans each face out from its first corner: (T, 3) int64, or None without faces.
+class Polygons(NamedTuple):
+    """Face `f` has the zero-based vertex indices `corners[starts[f] : starts[f] + sizes[f]]`."""
 
-    `corners` holds the zero-based vertex indices of all faces, `sizes[f]` of them for face `f`.
-    `place` says where a face is in the file.
-    """
-    if not len(sizes):
-        return None
-    if sizes.min() < 3:
-        raise InputError(f"{place(int(sizes.argmin()))}: a face has under 3 corners. Remove it.")
-    indices = corners.astype(np.int64)
-    wrong = (indices < 0) | (indices >= vertex_count) | (indices != corners)
-    if wrong.any():
-        face = int(np.searchsorted(sizes.cumsum(), wrong.argmax(), side="right"))
-        raise InputError(
-            f"{place(face)}: a face index is out of range, naming none of the {vertex_count:,} "
-            "vertices. Correct the face, or export the mesh again."
-        )
-    if sizes.max() == 3:
-        return indices.reshape(-1, 3)
-    first = sizes.cumsum() - sizes
-    second = spans(first + 1, sizes - 2)
-    return indices[np.stack([first.repeat(sizes - 2), second, second + 1], axis=1)]
+    corners: np.ndarray
+    starts: np.ndarray
+    sizes: np.ndarray
+
+    @classmethod
+    def packed(cls, corners: np.ndarray, sizes: np.ndarray) -> "Polygons":
+        """From corners with nothing between one face's and the next's."""
+        return cls(corners, sizes.cumsum() - sizes, sizes)
+
+    def triangulate(
+        self, vertex_count: int, place: Callable[[int], str] = lambda face: f"face {face + 1}"
+    ) -> np.ndarray | None:
+        """(T, 3) int64, or None without faces. `place` says where a face is in the file."""
+        if not len(self.sizes):
+            return None
+        sizes = self.sizes.astype(np.int64, copy=False)
+        if (wrong := (sizes < 3) | (sizes != self.sizes)).any():
+            face = int(wrong.argmax())
+            raise InputError(
+                f"{place(face)}: a face has {self.sizes[face]:g} corners, and needs 3 or more. "
+                "Correct or remove it."
+            )
+        triangles = np.empty((sizes.sum() - 2 * len(sizes), 3), np.int64)
+        corners = np.require(self.corners, np.float64, "CW")
+        if (face := _fan(corners, self.starts, sizes, vertex_count, triangles)) >= 0:
+            raise InputError(
+                f"{place(face)}: a face index is out of range, naming none of the "
+                f"{vertex_count:,} vertices. Correct the face, or export the mesh again."
+            )
+        return triangles
 
 
-def spans(starts: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Every `range(start, start + size)`, end to end."""
-    return (starts - (sizes.cumsum() - sizes)).repeat(sizes) + np.arange(sizes.sum())
+@numba.njit(cache=True, nogil=True)
+def _fan(
+    corners: np.ndarray, starts: np.ndarray, sizes: np.ndarray, vertex_count: int, out: np.ndarray
+) -> int:
+    """Fans each face out from its first corner. Returns the first face with a bad index, or -1."""
+    row = 0
+    for face in range(len(sizes)):
+        first = starts[face]
+        for at in range(first, first + sizes[face]):
+            if not 0 <= corners[at] < vertex_count or corners[at] != int(corners[at]):
+                return face
+            if at >= first + 2:
+                out[row, 0], out[row, 1], out[row, 2] = corners[first], corners[at - 1], corners[at]
+                row += 1
+    return -1

@@ -1,9 +1,144 @@
-"""A point per line: XYZ, PTS, TXT and CSV, with an optional title, header and point count."""
+"""A point per line: XYZ, PTS, TXT and CSV, below optional titles, column names and a count."""
 
-from pointflow.data.formats.cloud import Cloud, assemble, name_columns
-from pointflow.data.formats.lines import Lines
+import io
+import re
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow.compute as pc
+
+from pointflow.data.formats.cloud import AXES, Cloud, assemble, name_columns
+from pointflow.data.formats.damage import check_declared
+from pointflow.data.formats.lines import COMMENT, Lines, plain
+from pointflow.errors import InputError
+
+_NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
+_COUNT = re.compile(r"(\d{1,18})[\s,;|]*", re.ASCII)
+_UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\])")
+_SURVEY_AXES = {"easting": "x", "northing": "y", "elevation": "z"}
+
+
+@dataclass(frozen=True)
+class _Heading:
+    """A line above the points: a title, a comment or the names of the columns."""
+
+    number: int
+    text: str
+    is_comment: bool
+
+    @property
+    def names(self) -> list[str]:
+        text = self.text.lstrip("#/ ").rpartition(": ")[2] if self.is_comment else self.text
+        names = _cells(_UNIT.sub("", text).lower())
+        return names if "x" in names else [_SURVEY_AXES.get(name, name) for name in names]
+
+    @property
+    def names_axes(self) -> bool:
+        return set(AXES) <= set(self.names)
 
 
 def parse(data: bytes) -> Cloud:
+    data = plain(data)
+    headings = _headings(data)
     lines = Lines.split(data)
-    return assemble(name_columns(lines.table(separator="," if "," in lines.string(0) else " ")))
+    if headings:
+        lines = lines[int(np.searchsorted(lines.numbers, headings[-1].number, side="right")) :]
+    if not len(lines):
+        raise InputError("no line holds a point. Save the file as UTF-8, with x y z on each line.")
+
+    counted = bool(_COUNT.fullmatch(lines.string(0))) and len(lines) > 1
+    separator = _separator(lines.string(counted))
+    if pc.starts_with(lines.text, separator).true_count:
+        lines = lines.without(r"^[\s,;|]*$")  # A spreadsheet's empty rows.
+    if b'"' in data:
+        lines = lines.replace(rf'"([^"{separator}\n]*)"', r"\1")
+    if separator != "," and b"," in data:
+        lines = _with_decimal_points(lines)
+    scans = _scans(lines) if counted else [lines]
+    table = scans[0].table(separator=separator)
+    if len(scans) > 1:
+        table = np.vstack([table, *(scan.table(table.shape[1], separator) for scan in scans[1:])])
+    return assemble(name_columns(table, _names(headings, table.shape[1])))
+
+
+def _separator(line: str) -> str:
+    """The comma comes last, because beside any other separator it is a decimal mark."""
+    for separator in ";|":
+        if separator in line:
+            return separator
+    if "\t" in line and not re.search(r"\d +[-+.\d]|,\t", line) and len(line.split("\t")) >= 3:
+        return "\t"
+    return "," if "," in line and not re.search(r"\d\s+[-+.\d]", line) else " "
+
+
+def _cells(line: str) -> list[str]:
+    separator = _separator(line)
+    cells = line.split() if separator == " " else line.rstrip(separator).split(separator)
+    return [cell.strip(' \t"') for cell in cells]
+
+
+def _headings(data: bytes) -> list[_Heading]:
+    """Everything above the first line that is meant as numbers, even if it has a slip in it."""
+    headings = []
+    named = False
+    for number, line in enumerate(io.BytesIO(data), 1):
+        is_comment = line.lstrip().startswith(b"//") or bool(COMMENT.match(line.lstrip()))
+        text = (line if is_comment else COMMENT.sub(b"", line)).decode(errors="replace")
+        numeric = [bool(_NUMBER.fullmatch(cell)) for cell in _cells(text.strip()) if cell]
+        heading = _Heading(number, text.strip(" \n"), is_comment)
+        if numeric and not is_comment:
+            if not heading.names_axes and (named or numeric[0] or sum(numeric) > len(numeric) / 2):
+                break
+            named = heading.names_axes
+        headings.append(heading if numeric else _Heading(number, "", is_comment=True))
+    return headings
+
+
+def _names(headings: list[_Heading], width: int) -> list[str]:
+    """What the headings call the columns. Without a header, the first three are x, y and z."""
+    for heading in sorted(headings[::-1], key=lambda heading: heading.is_comment):
+        names = heading.names
+        if heading.names_axes and len(names) == width:
+            return names
+        if heading.names_axes and not (heading.is_comment and tuple(names[:3]) == AXES):
+            raise InputError(
+                f"line {heading.number} names {len(names)} columns but the points have {width}. "
+                "Give each column one name, with the same separator as the numbers."
+            )
+        if len(names) == width and not heading.is_comment:
+            raise InputError(
+                f"line {heading.number}, {heading.text[:60]!r}, has a word for each column but no "
+                "x, y and z. If it is a header, give the coordinates those names. If it is a "
+                "title, put # before it."
+            )
+    return list(AXES)
+
+
+def _scans(lines: Lines) -> list[Lines]:
+    """Splits a file in which, as in PTS, each run of points follows a line with its count."""
+    scans = []
+    while len(lines):
+        count = _COUNT.fullmatch(lines.string(0))
+        if not count:
+            raise InputError(
+                f"{lines.place(0)}: more points follow than the count above them declares. "
+                "Correct the count, or remove its line."
+            )
+        scans.append(lines[1 : 1 + int(count[1])])
+        check_declared(int(count[1]), len(scans[-1]), "points")
+        lines = lines[1 + int(count[1]) :]
+    return [scan for scan in scans if len(scan)] or scans
+
+
+def _with_decimal_points(lines: Lines) -> Lines:
+    """Reads 1,5 as 1.5, provided that the commas cannot be marking thousands."""
+    commas = lines.without("^[^,]*$")
+    if not len(commas):
+        return lines
+    ungrouped = commas.replace(r"\b[1-9]\d{0,2}(,\d{3})+\b", "").without("^[^,]*$")
+    if not len(ungrouped) or len(lines.without("^[^.]*$")):
+        raise InputError(
+            f"{commas.place(0)}, {commas.string(0)[:60]!r}: the commas could mark decimals or "
+            "thousands. Save the numbers with a decimal point and no thousands mark."
+        )
+    return lines.replace(",", ".")

@@ -1,0 +1,176 @@
+"""Stanford PLY, as text or in either byte order: the vertices and, if there are any, the faces."""
+
+import re
+from dataclasses import dataclass, field
+
+import numba
+import numpy as np
+
+from pointflow.data.formats.cloud import Cloud, Field, assemble
+from pointflow.data.formats.damage import check_declared, damaged
+from pointflow.data.formats.lines import Lines, plain
+from pointflow.data.formats.polygons import Polygons
+from pointflow.errors import InputError
+
+_ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
+_INTEGERS = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
+_INTEGERS |= {name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")}
+_TYPES = _INTEGERS | {"float": "f4", "double": "f8", "float32": "f4", "float64": "f8"}
+_CORNERS = ("vertex_indices", "vertex_index")
+
+
+@dataclass(frozen=True)
+class _Property:
+    name: str
+    dtype: np.dtype
+    length: np.dtype | None = None
+    """For a list, the type of the count that precedes its items."""
+
+
+@dataclass
+class _Element:
+    """A table that the header declares, and then what was read of it."""
+
+    count: int
+    properties: list[_Property] = field(default_factory=list)
+    scalars: list[Field] = field(default_factory=list)
+    polygons: Polygons | None = None
+    lines: Lines | None = None
+
+
+def parse(data: bytes) -> Cloud:
+    end = re.search(rb"[\r\n]end_header[ \t]*(\r\n|\n|\r)", data)
+    if not end:
+        raise damaged("the PLY header has no 'end_header' line")
+    header = data[: end.end()]
+    order, elements = _header(Lines.split(header))
+    if order == "=":
+        _read_text(elements, Lines.split(data[end.end() :], plain(header).count(b"\n") + 1))
+    else:
+        _read_binary(elements, data, end.end(), order)
+
+    vertices, faces = elements.get("vertex", _Element(0)), elements.get("face", _Element(0))
+    if "tristrips" in elements or (faces.count and faces.polygons is None):
+        raise InputError("the faces are not lists named vertex_indices. Export plain polygons.")
+    if faces.polygons is None:
+        return assemble(vertices.scalars)
+    place = [faces.lines.place] if faces.lines else []
+    return assemble(vertices.scalars, faces.polygons.triangulate(vertices.count, *place))
+
+
+def _header(lines: Lines) -> tuple[str, dict[str, _Element]]:
+    """NumPy's mark for the byte order, "=" meaning text, and the elements in the file's order."""
+    order, element = "", None
+    elements: dict[str, _Element] = {}
+    for row in range(len(lines) - 1):
+        match lines.string(row).lower().split():
+            case ["ply"] | ["comment" | "obj_info", *_]:
+                pass
+            case ["format", name, _] if name in _ORDERS and not order:
+                order = _ORDERS[name]
+            case ["element", name, count] if (
+                order and name not in elements and re.fullmatch("[0-9]{1,18}", count)
+            ):
+                element = elements[name] = _Element(int(count))
+            case ["property", "list", length, kind, name] if (
+                element and length in _INTEGERS and kind in _TYPES
+            ):
+                element.properties.append(
+                    _Property(name, _dtype(kind, order), _dtype(length, order))
+                )
+            case ["property", kind, *words] if element and kind in _TYPES and words:
+                element.properties.append(_Property(" ".join(words), _dtype(kind, order)))
+            case _:
+                raise damaged(
+                    f"{lines.place(row)}: {lines.string(row)[:60]!r} is not valid in a PLY header"
+                )
+    if not order:
+        raise damaged("the PLY header has no 'format' line")
+    return order, {name: element for name, element in elements.items() if element.properties}
+
+
+def _dtype(name: str, order: str) -> np.dtype:
+    return np.dtype(_TYPES[name]).newbyteorder(order)
+
+
+def _read_text(elements: dict[str, _Element], body: Lines) -> None:
+    check_declared(sum(element.count for element in elements.values()), len(body), "lines of data")
+    for element in elements.values():
+        element.lines = lines = body[: element.count]
+        body = body[element.count :]
+        values, widths = lines.ragged()
+        starts = widths.cumsum() - widths
+        used = np.zeros(len(lines))
+        columns = []
+        for prop in element.properties:
+            # A short line yields its last value again, until the widths are checked below.
+            at = starts + np.fmin(used, widths - 1).astype(np.int64)
+            columns.append((prop, at, values[at]))
+            used += 1 if prop.length is None else 1 + np.maximum(values[at], 0)
+        lines.check_widths(widths, used)
+        for prop, at, column in columns:
+            if prop.length is None:
+                element.scalars.append((prop.name, lines.cast(column, prop.dtype, prop.name)))
+            elif prop.name in _CORNERS:
+                element.polygons = Polygons(values, at + 1, column)
+
+
+def _read_binary(elements: dict[str, _Element], data: bytes, at: int, order: str) -> None:
+    for name, element in elements.items():
+        # For each property, the bytes of a list's count (0 for a scalar) and of one item.
+        layout = np.array(
+            [(p.length.itemsize if p.length else 0, p.dtype.itemsize) for p in element.properties]
+        )
+        heads = np.where(layout[:, 0], layout[:, 0], layout[:, 1])
+        smallest = int(heads.sum())
+        rows = f"{name} rows"
+        check_declared(element.count, min(element.count, (len(data) - at) // smallest), rows)
+        places: list[slice] | np.ndarray
+        if layout[:, 0].any():
+            raw = np.frombuffer(data, np.uint8)
+            places, at = _locate(raw, at, element.count, layout, order == ">")
+            check_declared(element.count, places.shape[1], rows)
+        else:
+            stop = at + element.count * smallest
+            places = [slice(start, stop, smallest) for start in at + heads.cumsum() - heads]
+            at = stop
+        for prop, place in zip(element.properties, places, strict=True):
+            if prop.length is None:
+                element.scalars.append((prop.name, _at_every_byte(data, prop.dtype)[place]))
+            elif prop.name in _CORNERS:
+                # Unsigned, as `_locate` read them.
+                unsigned = np.dtype(prop.length.str.replace("i", "u"))
+                sizes = _at_every_byte(data, unsigned)[place].astype(np.int64)
+                step = prop.dtype.itemsize
+                shifts = place + prop.length.itemsize - (sizes.cumsum() - sizes) * step
+                corners = shifts.repeat(sizes) + np.arange(sizes.sum()) * step
+                element.polygons = Polygons.packed(_at_every_byte(data, prop.dtype)[corners], sizes)
+    if data[at:].strip(b"\0\r\n "):
+        raise damaged(f"{len(data) - at:,} bytes follow the data that the header declares")
+
+
+def _at_every_byte(data: bytes, dtype: np.dtype) -> np.ndarray:
+    """A view whose item `i` is the value that starts at byte `i`."""
+    return np.ndarray(len(data) - dtype.itemsize + 1, dtype, data, strides=1)
+
+
+@numba.njit(cache=True, nogil=True)
+def _locate(
+    data: np.ndarray, at: int, count: int, layout: np.ndarray, big_endian: bool
+) -> tuple[np.ndarray, int]:
+    """Where each property of each whole row starts, (properties, rows), and where the rows end."""
+    places = np.empty((len(layout), count), np.int64)
+    for row in range(count):
+        for prop in range(len(layout)):
+            length_bytes, item_bytes = layout[prop]
+            places[prop, row] = at
+            if at + length_bytes > len(data):
+                return places[:, :row], at
+            items = 0 if length_bytes else 1
+            for byte in range(length_bytes):
+                digit = data[at + (byte if big_endian else length_bytes - 1 - byte)]
+                items = min(items * 256 + digit, len(data))
+            at += length_bytes + items * item_bytes
+            if at > len(data):
+                return places[:, :row], at
+    return places[:, :count], at
