@@ -51,7 +51,7 @@ def _convert(words: pa.Array) -> np.ndarray | None:
         return None
 
 
-@numba.njit(cache=True, nogil=True)
+@numba.njit(cache=True, nogil=True, error_model="numpy")
 def _scan(text: np.ndarray, separator: int) -> tuple[np.ndarray, ...]:
     """Values and line widths, then the bytes and offsets of the words left as NaN."""
     other = _TAB if separator == _SPACE else separator
@@ -59,53 +59,48 @@ def _scan(text: np.ndarray, separator: int) -> tuple[np.ndarray, ...]:
     for at in range(len(text)):
         lines += text[at] == _NEWLINE
         gaps += (text[at] == separator) | (text[at] == other)
-    values, widths = np.empty(lines + gaps), np.zeros(lines, np.int64)
+    values, widths = np.empty(lines + gaps), np.empty(lines, np.int64)
     spilled, ends = np.empty(len(text), np.uint8), np.empty(lines + gaps + 1, np.int64)
+
+    def byte(at: int) -> int:
+        return text[np.uint64(at)]  # Unsigned, which spares the test for a negative index.
+
+    def ends_word(at: int) -> bool:
+        return (byte(at) == separator) | (byte(at) == other) | (byte(at) == _NEWLINE)
+
+    def digits(at: int, number: int) -> tuple[int, int]:
+        while _ZERO <= byte(at) <= _NINE:
+            number = number * 10 + (byte(at) - _ZERO)
+            at += 1
+        return at, number
 
     at = count = spills = ends[0] = 0
     for line in range(lines):
-        while True:
-            while text[at] == _SPACE or (text[at] == _TAB and separator != _TAB):
+        first = count
+        while byte(at) != _NEWLINE:
+            if byte(at) == _SPACE or (byte(at) == _TAB and separator != _TAB):
                 at += 1
-            if text[at] == _NEWLINE:
-                break
-            start = at
-            values[count], at = _short_decimal(text, at)
-            stop = at
-            while text[at] != separator and text[at] != other and text[at] != _NEWLINE:
-                at += 1
-            if at != stop or np.isnan(values[count]):
+                continue
+            start, negative = at, byte(at) == _MINUS
+            point, mantissa = digits(at + negative, 0)
+            at, decimals = point, 0
+            if byte(point) == _POINT:
+                at, mantissa = digits(point + 1, mantissa)
+                decimals = at - point - 1
+            if ends_word(at) and 0 < point - start - negative + decimals <= _EXACT_DIGITS:
+                values[count] = mantissa / _POWERS_OF_TEN[decimals] * (1 - 2 * negative)
+            else:
                 values[count] = np.nan
-                for byte in range(at - start):
-                    spilled[ends[spills] + byte] = text[start + byte]
-                ends[spills + 1] = ends[spills] + at - start
+                at, end = start, ends[spills]
+                while not ends_word(at):
+                    spilled[end] = byte(at)
+                    at, end = at + 1, end + 1
                 spills += 1
+                ends[spills] = end
             count += 1
-            widths[line] += 1
-            if text[at] == _NEWLINE:
+            if byte(at) == _NEWLINE:
                 break
             at += 1
+        widths[line] = count - first
         at += 1
     return values[:count], widths, spilled, ends[: spills + 1]
-
-
-@numba.njit(inline="always")
-def _short_decimal(text: np.ndarray, at: int) -> tuple[float, int]:
-    """The value of a `-12.345` that starts here, or NaN; and where it stops."""
-    negative = text[at] == _MINUS
-    at += negative
-    start = at
-    mantissa = decimals = 0
-    while _ZERO <= text[at] <= _NINE:
-        mantissa = mantissa * 10 + text[at] - _ZERO
-        at += 1
-    digits = at - start
-    if text[at] == _POINT:
-        at += 1
-        while _ZERO <= text[at] <= _NINE:
-            mantissa = mantissa * 10 + text[at] - _ZERO
-            decimals += 1
-            at += 1
-    if not 0 < digits + decimals <= _EXACT_DIGITS:
-        return np.nan, at
-    return mantissa / _POWERS_OF_TEN[decimals] * (1 - 2 * negative), at
