@@ -1,0 +1,237 @@
+"""Short vectors for Numba kernels.
+
+LLVM vectorises long loops well, but a tree search has none: it takes one step on 16 values, then
+branches. These types say so directly. They are LLVM's portable vectors, which it maps to whatever
+the processor has. Arithmetic and comparisons work lane by lane, and a scalar stands for all lanes.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, overload, register_model
+
+WIDTH = 16
+
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+
+
+def aligned(shape: tuple[int, ...], dtype: type[np.generic]) -> np.ndarray:
+    """An uninitialised array of `shape` vectors, none of which straddles a cache line needlessly."""
+    size = int(np.prod(shape)) * WIDTH * np.dtype(dtype).itemsize
+    memory = np.empty(size + 64, np.uint8)
+    return np.ndarray((*shape, WIDTH), dtype, memory, -memory.ctypes.data % 64)
+
+
+class Lanes(types.Type):
+    """The Numba type of a vector."""
+
+    def __init__(self, dtype: Any, width: int = WIDTH) -> None:
+        self.dtype, self.width = dtype, width
+        super().__init__(f"Lanes({dtype} x {width})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.width))
+
+
+def _lowering(result: Any, given: tuple[Any, ...], emit: Callable[..., Any]) -> Any:
+    """What an intrinsic returns, for an `emit(context, builder, *values)`."""
+    return result(*given), lambda context, builder, _, values: emit(context, builder, *values)
+
+
+def _shuffle(builder: Any, a: Any, b: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.Constant(ir.VectorType(_INT32, len(order)), order))
+
+
+def _spread(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) -> Any:
+    """`value` as a vector: a scalar is repeated."""
+    if isinstance(given, Lanes):
+        return value
+    scalar = context.cast(builder, value, given, lanes.dtype)
+    vector = builder.insert_element(context.get_value_type(lanes)(None), scalar, _INT32(0))
+    return _shuffle(builder, vector, vector, [0] * lanes.width)
+
+
+# Memory. An index names a row: it has one entry fewer than the array has dimensions.
+
+
+def _row(context: Any, builder: Any, given: tuple[Any, Any], values: Any, lanes: Lanes) -> Any:
+    (array, index), (data, position) = given, values
+    if isinstance(index, types.BaseTuple):
+        entries = zip(cgutils.unpack_tuple(builder, position), index, strict=True)
+    else:
+        entries = zip([position], [index], strict=True)
+    where = [context.cast(builder, value, kind, types.int64) for value, kind in entries]
+    view = context.make_array(array)(context, builder, data)
+    pointer = cgutils.get_item_pointer(context, builder, array, view, [*where, _INT64(0)])
+    return builder.bitcast(pointer, context.get_value_type(lanes).as_pointer())
+
+
+def loader(width: int) -> Any:
+    """Makes `load(array, index)`, which reads a row of `width` values."""
+
+    @intrinsic
+    def load(typing: Any, array: Any, index: Any) -> Any:
+        lanes = Lanes(array.dtype, width)
+
+        def emit(context: Any, builder: Any, *values: Any) -> Any:
+            return builder.load(_row(context, builder, (array, index), values, lanes), align=4)
+
+        return _lowering(lanes, (array, index), emit)
+
+    return load
+
+
+load = loader(WIDTH)
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
+    """Writes a vector to a row."""
+
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        builder.store(values[2], _row(context, builder, (array, index), values[:2], lanes), align=4)
+
+    return (
+        _lowering(types.void, (array, index, lanes), emit) if lanes.dtype == array.dtype else None
+    )
+
+
+# Lane by lane.
+
+
+def _elementwise(operation: Callable[..., Any], result: Any = None) -> Any:
+    @intrinsic
+    def apply(typing: Any, a: Any, b: Any) -> Any:
+        lanes = a if isinstance(a, Lanes) else b
+
+        def emit(context: Any, builder: Any, x: Any, y: Any) -> Any:
+            x, y = _spread(context, builder, x, a, lanes), _spread(context, builder, y, b, lanes)
+            return operation(builder, x, y)
+
+        return _lowering(Lanes(result or lanes.dtype, lanes.width), (a, b), emit)
+
+    return apply
+
+
+def _comparison(symbol: str) -> Callable[..., Any]:
+    def compare(builder: Any, x: Any, y: Any) -> Any:
+        whole = isinstance(x.type.element, ir.IntType)
+        return (builder.icmp_signed if whole else builder.fcmp_ordered)(symbol, x, y)
+
+    return compare
+
+
+def _choice(symbol: str) -> Callable[..., Any]:
+    return lambda builder, x, y: builder.select(_comparison(symbol)(builder, x, y), x, y)
+
+
+def _define(symbol: Any, apply: Any) -> None:
+    @overload(symbol)
+    def _(a: Any, b: Any) -> Any:
+        def implementation(a: Any, b: Any) -> Any:
+            return apply(a, b)
+
+        return implementation if isinstance(a, Lanes) or isinstance(b, Lanes) else None
+
+
+_define(operator.add, _elementwise(ir.IRBuilder.fadd))
+_define(operator.sub, _elementwise(ir.IRBuilder.fsub))
+_define(operator.mul, _elementwise(ir.IRBuilder.fmul))
+_define(operator.xor, _elementwise(ir.IRBuilder.xor))
+_define(operator.lt, _elementwise(_comparison("<"), types.boolean))
+_define(operator.le, _elementwise(_comparison("<="), types.boolean))
+_define(operator.eq, _elementwise(_comparison("=="), types.boolean))
+
+minimum = _elementwise(_choice("<"))
+maximum = _elementwise(_choice(">"))
+
+
+@intrinsic
+def pack(typing: Any, high: Any, low: Any) -> Any:
+    """Joins float32 (not negative) and int32 into int64 keys, which sort by one, then the other."""
+    narrow, wide = ir.VectorType(_INT32, WIDTH), ir.VectorType(_INT64, WIDTH)
+
+    def emit(context: Any, builder: Any, x: Any, y: Any) -> Any:
+        x = builder.zext(builder.bitcast(x, narrow), wide)
+        y = builder.zext(_spread(context, builder, y, low, Lanes(types.int32)), wide)
+        return builder.or_(builder.shl(x, wide([32] * WIDTH)), y)
+
+    return _lowering(Lanes(types.int64), (high, low), emit)
+
+
+@intrinsic
+def where(typing: Any, mask: Any, a: Any, b: Any) -> Any:
+    """`a` where the mask is true, and `b` elsewhere."""
+    lanes = a if isinstance(a, Lanes) else b
+
+    def emit(context: Any, builder: Any, chosen: Any, x: Any, y: Any) -> Any:
+        x, y = _spread(context, builder, x, a, lanes), _spread(context, builder, y, b, lanes)
+        return builder.select(chosen, x, y)
+
+    return _lowering(lanes, (mask, a, b), emit)
+
+
+# Across lanes.
+
+
+def _reduction(operation: Callable[..., Any]) -> Any:
+    @intrinsic
+    def reduce(typing: Any, lanes: Any) -> Any:
+        def emit(context: Any, builder: Any, vector: Any) -> Any:
+            while half := vector.type.count // 2:
+                low = _shuffle(builder, vector, vector, list(range(half)))
+                high = _shuffle(builder, vector, vector, list(range(half, 2 * half)))
+                vector = operation(builder, low, high)
+            return builder.extract_element(vector, _INT32(0))
+
+        return _lowering(lanes.dtype, (lanes,), emit)
+
+    return reduce
+
+
+lowest = _reduction(_choice("<"))
+highest = _reduction(_choice(">"))
+
+
+@intrinsic
+def lane(typing: Any, lanes: Any, position: Any) -> Any:
+    """One value of a vector."""
+    return _lowering(
+        lanes.dtype, (lanes, position), lambda _, builder, *values: builder.extract_element(*values)
+    )
+
+
+@intrinsic
+def shift(typing: Any, before: Any, lanes: Any) -> Any:
+    """Moves every value up a lane. The last of `before` fills the first."""
+    order = list(range(WIDTH - 1, 2 * WIDTH - 1))
+    return _lowering(
+        lanes, (before, lanes), lambda _, builder, a, b: _shuffle(builder, a, b, order)
+    )
+
+
+@intrinsic
+def bits(typing: Any, mask: Any) -> Any:
+    """A mask as an integer, with a bit per lane. `found &= found - 1` clears the first."""
+
+    def emit(context: Any, builder: Any, vector: Any) -> Any:
+        return builder.zext(builder.bitcast(vector, ir.IntType(WIDTH)), _INT64)
+
+    return _lowering(types.int64, (mask,), emit)
+
+
+@intrinsic
+def first(typing: Any, found: Any) -> Any:
+    """The first lane that is set in a result of `bits`."""
+    return _lowering(
+        types.int64, (found,), lambda _, builder, value: builder.cttz(value, cgutils.true_bit)
+    )

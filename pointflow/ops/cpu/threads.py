@@ -1,0 +1,103 @@
+"""Runs a kernel on torch's own threads.
+
+After each operator, torch's OpenMP threads spin for a while in wait for the next. A second pool
+would compete with them for the cores, so kernels borrow those threads instead. Numba's
+`parallel=True` is avoided for that reason, and because its fallback pool aborts the process when
+two Python threads use it.
+"""
+
+import ctypes
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+from llvmlite import ir
+from numba import types
+from numba.core.imputils import RefType, iternext_impl
+from numba.extending import intrinsic, lower_builtin, models, register_model
+
+_Task = ctypes.CFUNCTYPE(None, ctypes.py_object)
+
+
+def run(kernel: Callable[..., None], jobs: int, *arguments: Any) -> None:
+    """Calls `kernel(queue, *arguments)` on each thread. The calls share out `jobs` by `claim`."""
+    queue = np.array([0, jobs])
+    threads = torch.get_num_threads()
+    if min(threads, jobs) <= 1:
+        kernel(queue, *arguments)
+        return
+
+    errors: list[BaseException] = []
+
+    def work() -> None:
+        try:
+            if queue[0] < jobs:
+                kernel(queue, *arguments)
+        except BaseException as error:  # it cannot pass through OpenMP
+            errors.append(error)
+
+    if _openmp is not None:
+        # Always the whole team: OpenMP ends the threads that a smaller one leaves idle.
+        _openmp(_call, work, threads, 0)
+    else:
+        with ThreadPoolExecutor(threads - 1) as pool:
+            for _ in range(min(threads, jobs) - 1):
+                pool.submit(work)
+            work()
+    if errors:
+        raise errors[0]
+
+
+class _Claims(types.SimpleIteratorType):
+    """The Numba type of `claim(queue)`: a pointer to the jobs taken, followed by their total."""
+
+
+@register_model(_Claims)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, claims: _Claims) -> None:
+        super().__init__(manager, claims, ir.IntType(64).as_pointer())
+
+
+@intrinsic
+def claim(typing: Any, queue: Any) -> Any:
+    """Iterates, in ascending order, over the numbers of jobs that no other thread has taken."""
+
+    def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        return context.make_array(queue)(context, builder, values[0]).data
+
+    return _Claims("claims", types.int64)(queue), emit
+
+
+@lower_builtin("iternext", _Claims)
+@iternext_impl(RefType.UNTRACKED)
+def _next_job(context: Any, builder: Any, _: Any, values: Any, result: Any) -> None:
+    taken, one = values[0], context.get_constant(types.int64, 1)
+    job = builder.atomic_rmw("add", taken, one, "monotonic")
+    result.set_valid(builder.icmp_signed("<", job, builder.load(builder.gep(taken, [one]))))
+    result.yield_(job)
+
+
+def _find_openmp() -> Any:
+    """The function that starts a parallel region in the OpenMP library that torch links, if any."""
+    try:
+        start = ctypes.CDLL(torch._C.__file__).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    start.argtypes = [_Task, ctypes.py_object, ctypes.c_uint, ctypes.c_uint]
+    start.restype = None
+    return start
+
+
+def _forget_openmp() -> None:
+    global _openmp
+    _openmp = None
+
+
+_call = _Task(lambda work: work())
+_openmp = _find_openmp()
+if hasattr(os, "register_at_fork"):
+    # OpenMP's threads do not survive a fork, and the child would wait for them for ever.
+    os.register_at_fork(after_in_child=_forget_openmp)
