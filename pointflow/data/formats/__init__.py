@@ -46,6 +46,8 @@ def _read(path: Path) -> Cloud:
     if module is None:
         raise InputError(f"unknown file type. Convert it to one of {', '.join(sorted(SUFFIXES))}.")
     try:
+        if not path.is_file():  # Opening a pipe would wait for ever.
+            raise InputError("there is no such file. Check the path.")
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"{error.strerror}. Check the path and its permissions.") from None

@@ -56,7 +56,7 @@ class Lines:
         return f"line {self.numbers[row]}"
 
     def without(self, pattern: str) -> "Lines":
-        return self._without(pc.match_substring_regex(self.text, pattern))
+        return self._without(pc.match_substring_regex(self._bytes, pattern))
 
     def after(self, keyword: str) -> "Lines":
         """The rest of each line whose first word is `keyword`, in any case."""
@@ -71,7 +71,8 @@ class Lines:
 
     def replace(self, pattern: str, replacement: str) -> "Lines":
         """Substitutes within each line. The pattern must leave the newline alone."""
-        return Lines(pc.replace_substring_regex(self.text, pattern, replacement), self.numbers)
+        text = pc.replace_substring_regex(self._bytes, pattern, replacement)
+        return Lines(text.view(pa.large_string()), self.numbers)
 
     def ragged(self, separator: str = " ") -> tuple[np.ndarray, np.ndarray]:
         """All the numbers end to end as float64, and how many each line has."""
@@ -110,15 +111,21 @@ class Lines:
         if dtype.kind == "f":
             return values
         integers = values.astype(dtype)
-        if len(wrong := np.argwhere(integers != values)):
+        if (wrong := integers != values).any():
             raise InputError(
-                f"{self.place(wrong[0, 0])}: {name} is {values[*wrong[0]]:.15g}, which its type, "
-                f"{dtype}, cannot hold. Correct the value or the header."
+                f"{self.place(wrong.nonzero()[0][0])}: {name} is {values[wrong][0]:.15g}, which "
+                f"its type, {dtype}, cannot hold. Correct the value or the header."
             )
         return integers
+
+    @property
+    def _bytes(self) -> pa.LargeBinaryArray:
+        """For patterns, which in a string would not match a byte that is not UTF-8."""
+        return self.text.view(pa.large_binary())
 
     def _without(self, unwanted: pa.BooleanArray) -> "Lines":
         if not unwanted.true_count:
             return self
         rows = pc.indices_nonzero(pc.invert(unwanted))
-        return Lines(self.text.take(rows), self.numbers[np.from_dlpack(rows)])
+        kept: np.ndarray = np.from_dlpack(rows)  # `to_numpy` would import pandas.
+        return Lines(self.text.take(rows), self.numbers[kept])

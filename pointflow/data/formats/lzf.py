@@ -22,7 +22,7 @@ def _expand(packed: np.ndarray, out: np.ndarray) -> bool:
     """Whether `packed` is valid and fills `out` exactly."""
     at = filled = 0
     while at < len(packed):
-        length, low = divmod(np.int64(packed[at]), 32)
+        length, low = packed[at] // 32, packed[at] % 32
         if length == 0:  # A run of literal bytes.
             source, start, length = packed, at + 1, low + 1
             at += 1 + length

@@ -14,7 +14,7 @@ from pointflow.errors import InputError
 
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _INTEGERS = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
-_INTEGERS |= {name: name for bits in (8, 16, 32, 64) for name in (f"int{bits}", f"uint{bits}")}
+_INTEGERS |= {f"{u}int{8 * size}": f"{u or 'i'}{size}" for u in ("", "u") for size in (1, 2, 4, 8)}
 _TYPES = _INTEGERS | {"float": "f4", "double": "f8", "float32": "f4", "float64": "f8"}
 _CORNERS = ("vertex_indices", "vertex_index")
 
@@ -31,11 +31,15 @@ class _Property:
 class _Element:
     """A table that the header declares, and then what was read of it."""
 
+    name: str
     count: int
     properties: list[_Property] = field(default_factory=list)
     scalars: list[Field] = field(default_factory=list)
     polygons: Polygons | None = None
     lines: Lines | None = None
+
+    def check_count(self, present: int) -> None:
+        check_declared(self.count, present, f"{self.name} rows")
 
 
 def parse(data: bytes) -> Cloud:
@@ -47,9 +51,9 @@ def parse(data: bytes) -> Cloud:
     if order == "=":
         _read_text(elements, Lines.split(data[end.end() :], plain(header).count(b"\n") + 1))
     else:
-        _read_binary(elements, data, end.end(), order)
+        _read_binary(elements, data, end.end())
 
-    vertices, faces = elements.get("vertex", _Element(0)), elements.get("face", _Element(0))
+    vertices, faces = (elements.get(name, _Element(name, 0)) for name in ("vertex", "face"))
     if "tristrips" in elements or (faces.count and faces.polygons is None):
         raise InputError("the faces are not lists named vertex_indices. Export plain polygons.")
     if faces.polygons is None:
@@ -71,7 +75,7 @@ def _header(lines: Lines) -> tuple[str, dict[str, _Element]]:
             case ["element", name, count] if (
                 order and name not in elements and re.fullmatch("[0-9]{1,18}", count)
             ):
-                element = elements[name] = _Element(int(count))
+                element = elements[name] = _Element(name, int(count))
             case ["property", "list", length, kind, name] if (
                 element and length in _INTEGERS and kind in _TYPES
             ):
@@ -90,7 +94,7 @@ def _header(lines: Lines) -> tuple[str, dict[str, _Element]]:
 
 
 def _dtype(name: str, order: str) -> np.dtype:
-    return np.dtype(_TYPES[name]).newbyteorder(order)
+    return np.dtype(order + _TYPES[name])
 
 
 def _read_text(elements: dict[str, _Element], body: Lines) -> None:
@@ -115,38 +119,39 @@ def _read_text(elements: dict[str, _Element], body: Lines) -> None:
                 element.polygons = Polygons(values, at + 1, column)
 
 
-def _read_binary(elements: dict[str, _Element], data: bytes, at: int, order: str) -> None:
-    for name, element in elements.items():
-        # For each property, the bytes of a list's count (0 for a scalar) and of one item.
-        layout = np.array(
-            [(p.length.itemsize if p.length else 0, p.dtype.itemsize) for p in element.properties]
-        )
-        heads = np.where(layout[:, 0], layout[:, 0], layout[:, 1])
-        smallest = int(heads.sum())
-        rows = f"{name} rows"
-        check_declared(element.count, min(element.count, (len(data) - at) // smallest), rows)
-        places: list[slice] | np.ndarray
-        if layout[:, 0].any():
-            raw = np.frombuffer(data, np.uint8)
-            places, at = _locate(raw, at, element.count, layout, order == ">")
-            check_declared(element.count, places.shape[1], rows)
-        else:
-            stop = at + element.count * smallest
-            places = [slice(start, stop, smallest) for start in at + heads.cumsum() - heads]
-            at = stop
-        for prop, place in zip(element.properties, places, strict=True):
-            if prop.length is None:
-                element.scalars.append((prop.name, _at_every_byte(data, prop.dtype)[place]))
-            elif prop.name in _CORNERS:
-                # Unsigned, as `_locate` read them.
-                unsigned = np.dtype(prop.length.str.replace("i", "u"))
-                sizes = _at_every_byte(data, unsigned)[place].astype(np.int64)
-                step = prop.dtype.itemsize
-                shifts = place + prop.length.itemsize - (sizes.cumsum() - sizes) * step
-                corners = shifts.repeat(sizes) + np.arange(sizes.sum()) * step
-                element.polygons = Polygons.packed(_at_every_byte(data, prop.dtype)[corners], sizes)
+def _read_binary(elements: dict[str, _Element], data: bytes, at: int) -> None:
+    for element in elements.values():
+        shortest_row = sum((prop.length or prop.dtype).itemsize for prop in element.properties)
+        element.check_count(min(element.count, (len(data) - at) // shortest_row))
+        if any(prop.length for prop in element.properties):
+            at = _read_ragged(element, data, at)
+            continue
+        stop = at + element.count * shortest_row
+        for prop in element.properties:
+            column = _at_every_byte(data, prop.dtype)[at:stop:shortest_row]
+            element.scalars.append((prop.name, column))
+            at += prop.dtype.itemsize
+        at = stop
     if data[at:].strip(b"\0\r\n "):
         raise damaged(f"{len(data) - at:,} bytes follow the data that the header declares")
+
+
+def _read_ragged(element: _Element, data: bytes, at: int) -> int:
+    """Reads binary rows that hold lists, and returns where they end."""
+    layout = [(p.length.itemsize if p.length else 0, p.dtype.itemsize) for p in element.properties]
+    big_endian = any(prop.length and prop.length.str[0] == ">" for prop in element.properties)
+    raw = np.frombuffer(data, np.uint8)
+    places, lengths, at = _locate(raw, at, element.count, np.array(layout), big_endian)
+    element.check_count(places.shape[1])
+    for prop, starts, sizes in zip(element.properties, places, lengths, strict=True):
+        values = _at_every_byte(data, prop.dtype)
+        if prop.length is None:
+            element.scalars.append((prop.name, values[starts]))
+        elif prop.name in _CORNERS:
+            within = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
+            corners = values[starts.repeat(sizes) + within * prop.dtype.itemsize]
+            element.polygons = Polygons.packed(corners, sizes)
+    return at
 
 
 def _at_every_byte(data: bytes, dtype: np.dtype) -> np.ndarray:
@@ -157,20 +162,23 @@ def _at_every_byte(data: bytes, dtype: np.dtype) -> np.ndarray:
 @numba.njit(cache=True, nogil=True)
 def _locate(
     data: np.ndarray, at: int, count: int, layout: np.ndarray, big_endian: bool
-) -> tuple[np.ndarray, int]:
-    """Where each property of each whole row starts, (properties, rows), and where the rows end."""
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Each property's first item and item count, (properties, whole rows), and where the rows end.
+
+    `layout` has, for each property, the bytes of a list's count (0 for a scalar) and of an item.
+    """
     places = np.empty((len(layout), count), np.int64)
+    lengths = np.empty_like(places)
     for row in range(count):
         for prop in range(len(layout)):
             length_bytes, item_bytes = layout[prop]
-            places[prop, row] = at
-            if at + length_bytes > len(data):
-                return places[:, :row], at
             items = 0 if length_bytes else 1
-            for byte in range(length_bytes):
-                digit = data[at + (byte if big_endian else length_bytes - 1 - byte)]
-                items = min(items * 256 + digit, len(data))
+            if at + length_bytes <= len(data):
+                for byte in range(length_bytes):
+                    digit = data[at + (byte if big_endian else length_bytes - 1 - byte)]
+                    items = min(items * 256 + digit, len(data))  # The cap prevents overflow.
+            places[prop, row], lengths[prop, row] = at + length_bytes, items
             at += length_bytes + items * item_bytes
             if at > len(data):
-                return places[:, :row], at
-    return places[:, :count], at
+                return places[:, :row], lengths[:, :row], at
+    return places[:, :count], lengths[:, :count], at

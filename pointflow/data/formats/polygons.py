@@ -35,7 +35,7 @@ class Polygons(NamedTuple):
                 "Correct or remove it."
             )
         triangles = np.empty((sizes.sum() - 2 * len(sizes), 3), np.int64)
-        corners = np.require(self.corners, np.float64, "CW")
+        corners = np.require(self.corners, np.float64, ["C", "W"])
         if (face := _fan(corners, self.starts, sizes, vertex_count, triangles)) >= 0:
             raise InputError(
                 f"{place(face)}: a face index is out of range, naming none of the "

@@ -3,6 +3,7 @@
 import io
 import re
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pyarrow.compute as pc
@@ -14,7 +15,9 @@ from pointflow.errors import InputError
 
 _NUMBER = re.compile(r"[-+]?([.,]?\d[\d.,]*(e[-+]?\d+)?|nan|inf(inity)?)", re.I)
 _COUNT = re.compile(r"(\d{1,18})[\s,;|]*", re.ASCII)
-_UNIT = re.compile(r"\s*(\([^()]*\)|\[[^\[\]]*\])")
+_UNIT = re.compile(r"\([^()]*\)|\[[^\[\]]*\]")
+_HEADING_LINES = 1000  # Past these, a large file of something else is refused at once.
+_WORD_COLUMNS = 100  # Columns searched for words: the patterns grow with the place.
 _SURVEY_AXES = {"easting": "x", "northing": "y", "elevation": "z"}
 
 
@@ -41,24 +44,29 @@ def parse(data: bytes) -> Cloud:
     data = plain(data)
     headings = _headings(data)
     lines = Lines.split(data)
-    if headings:
-        lines = lines[int(np.searchsorted(lines.numbers, headings[-1].number, side="right")) :]
-    if not len(lines):
+    lines = lines[int(np.searchsorted(lines.numbers, len(headings), side="right")) :]
+    if not len(lines) or "\0" in lines.string(0):
         raise InputError("no line holds a point. Save the file as UTF-8, with x y z on each line.")
 
-    counted = bool(_COUNT.fullmatch(lines.string(0))) and len(lines) > 1
-    separator = _separator(lines.string(counted))
+    counted = len(lines) > 1 and bool(_COUNT.fullmatch(lines.string(0)))
+    header = next((h for h in reversed(headings) if h.names_axes and not h.is_comment), None)
+    first = lines.string(1 if counted else 0)
+    # A header is the surer guide, since a point's row may hold free text.
+    guides = [header.text, first] if header else [first]
+    separator = next((s for s in map(_separator, guides) if s != " " and s in first), " ")
+
     if pc.starts_with(lines.text, separator).true_count:
         lines = lines.without(r"^[\s,;|]*$")  # A spreadsheet's empty rows.
     if b'"' in data:
         lines = lines.replace(rf'"([^"{separator}\n]*)"', r"\1")
+    words: dict[int, np.ndarray] = {}
+    if header and not counted:
+        lines, words = _set_words_aside(lines, header.names, separator)
     if separator != "," and b"," in data:
         lines = _with_decimal_points(lines)
-    scans = _scans(lines) if counted else [lines]
-    table = scans[0].table(separator=separator)
-    if len(scans) > 1:
-        table = np.vstack([table, *(scan.table(table.shape[1], separator) for scan in scans[1:])])
-    return assemble(name_columns(table, _names(headings, table.shape[1])))
+    table = _scans(lines, separator) if counted else lines.table(separator=separator)
+    fields = name_columns(table, _names([header] if header else headings, table.shape[1]))
+    return assemble((name, words.get(i, column)) for i, (name, column) in enumerate(fields))
 
 
 def _separator(line: str) -> str:
@@ -81,7 +89,7 @@ def _headings(data: bytes) -> list[_Heading]:
     """Everything above the first line that is meant as numbers, even if it has a slip in it."""
     headings = []
     named = False
-    for number, line in enumerate(io.BytesIO(data), 1):
+    for number, line in enumerate(islice(io.BytesIO(data), _HEADING_LINES), 1):
         is_comment = line.lstrip().startswith(b"//") or bool(COMMENT.match(line.lstrip()))
         text = (line if is_comment else COMMENT.sub(b"", line)).decode(errors="replace")
         numeric = [bool(_NUMBER.fullmatch(cell)) for cell in _cells(text.strip()) if cell]
@@ -96,7 +104,7 @@ def _headings(data: bytes) -> list[_Heading]:
 
 def _names(headings: list[_Heading], width: int) -> list[str]:
     """What the headings call the columns. Without a header, the first three are x, y and z."""
-    for heading in sorted(headings[::-1], key=lambda heading: heading.is_comment):
+    for heading in reversed(headings):
         names = heading.names
         if heading.names_axes and len(names) == width:
             return names
@@ -114,9 +122,9 @@ def _names(headings: list[_Heading], width: int) -> list[str]:
     return list(AXES)
 
 
-def _scans(lines: Lines) -> list[Lines]:
-    """Splits a file in which, as in PTS, each run of points follows a line with its count."""
-    scans = []
+def _scans(lines: Lines, separator: str) -> np.ndarray:
+    """The table of a file in which, as in PTS, each run of points follows a line with its count."""
+    tables: list[np.ndarray] = []
     while len(lines):
         count = _COUNT.fullmatch(lines.string(0))
         if not count:
@@ -124,10 +132,38 @@ def _scans(lines: Lines) -> list[Lines]:
                 f"{lines.place(0)}: more points follow than the count above them declares. "
                 "Correct the count, or remove its line."
             )
-        scans.append(lines[1 : 1 + int(count[1])])
-        check_declared(int(count[1]), len(scans[-1]), "points")
-        lines = lines[1 + int(count[1]) :]
-    return [scan for scan in scans if len(scan)] or scans
+        size = int(count[1])
+        scan, lines = lines[1 : 1 + size], lines[1 + size :]
+        check_declared(size, len(scan), "points")
+        if size:
+            tables.append(scan.table(tables[0].shape[1] if tables else None, separator))
+    return np.vstack(tables or [np.empty((0, 3))])
+
+
+def _set_words_aside(
+    lines: Lines, names: list[str], separator: str
+) -> tuple[Lines, dict[int, np.ndarray]]:
+    """Takes out the columns that hold no number at all, by their place, and leaves zeros there."""
+    cell, gap = rf'(?:"[^"\n]*"|[^{separator}\n])*', re.escape(separator)
+    if separator == " ":
+        cell, gap = r'(?:"[^"\n]*"|\S)+', r"[ \t]+"
+
+    def cells(rows: Lines, pattern: str) -> list[str]:
+        rows = rows.replace(pattern + ".*", r"\2")
+        return [rows.string(row).strip('"') for row in range(len(rows))]
+
+    first = _cells(lines.string(0)) if len(lines) else []
+    if len(first) == len(names) and all(map(_NUMBER.fullmatch, first)):
+        return lines, {}
+    words = {}
+    for column, name in enumerate(names[:_WORD_COLUMNS]):
+        pattern = rf"^( *(?:{cell}{gap}){{{column}}})({cell})"
+        if name in AXES or any(map(_NUMBER.fullmatch, cells(lines[:1], pattern))):
+            continue
+        if not any(map(_NUMBER.fullmatch, found := cells(lines, pattern))):
+            words[column] = np.array(found, str)
+            lines = lines.replace(pattern, r"\10")
+    return lines, words
 
 
 def _with_decimal_points(lines: Lines) -> Lines:
