@@ -1,10 +1,14 @@
 """The compressed points of a LAZ file.
 
-lazrs allocates by the sizes it reads and aborts the process if it cannot, so each is checked first.
+lazrs allocates by the sizes it reads, so each is checked first. Some corrupt points, such as a run
+of 0xFF bytes, crash it outright, so it decodes them in a process of its own.
 """
 
 import io
+import marshal
 import struct
+import subprocess
+import sys
 
 import laspy
 import lazrs
@@ -14,20 +18,28 @@ from pointflow.data.formats.damage import check_declared, damaged
 # Point formats from 6 on compress groups of fields apart, and each extra byte too.
 _LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}
 
+# Chunk by chunk, so that a count too high fails instead of decoding what follows as points.
+_DECODER = """
+import marshal, sys, lazrs
+settings, chunks = marshal.loads(sys.stdin.buffer.read())
+for count, chunk in chunks:
+    records = bytearray(count * lazrs.LazVlr(settings).item_size())
+    lazrs.decompress_points_with_chunk_table(chunk, settings, records, [(count, len(chunk))])
+    sys.stdout.buffer.write(records)
+"""
+
 
 def decompress(data: bytes, header: laspy.LasHeader) -> bytes:
     """The point records, as a LAS file would hold them."""
     settings = _settings(header)
     chunks = _chunks(data, header, lazrs.LazVlr(settings))
     check_declared(header.point_count, sum(count for count, _ in chunks), "points")
-    records = []
-    # Chunk by chunk, so that a count too high fails instead of decoding what follows as points.
-    for count, chunk in chunks:
-        records.append(bytearray(count * header.point_format.size))
-        lazrs.decompress_points_with_chunk_table(
-            chunk, settings, records[-1], [(count, len(chunk))]
-        )
-    return b"".join(records)
+    job = marshal.dumps((settings, chunks))
+    done = subprocess.run([sys.executable, "-P", "-c", _DECODER], input=job, capture_output=True)
+    if done.returncode:
+        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise damaged(f"the LAZ points cannot be decoded ({reason or 'the decoder crashed'})")
+    return done.stdout
 
 
 def _settings(header: laspy.LasHeader) -> bytes:

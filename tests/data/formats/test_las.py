@@ -64,6 +64,13 @@ def test_wrong_counts_are_refused(refusal, suffix, point_format, at, value):
     assert "damaged" in refusal(suffix, content)
 
 
+def test_points_that_crash_the_decoder_are_refused(refusal):
+    content = bytearray(las(".laz", 3, count=300, extras=True))
+    start = struct.unpack_from("<I", content, 96)[0] + 54
+    content[start : start + 64] = b"\xff" * 64
+    assert "cannot be decoded" in refusal(".laz", content)
+
+
 @pytest.mark.parametrize("suffix", [".las", ".laz"])
 @pytest.mark.parametrize("point_format", [3, 7])
 def test_damage(check_damage, suffix, point_format):

@@ -79,7 +79,7 @@ def test_a_first_row_of_nan_is_a_point(load):
         ("x,y,z\n", "no line holds a point"),
         ("3\n1 2 3\n4 5 6", "declares 3 points but the file holds 2"),
         ("1\n1 2 3\n4 5 6", "line 3: more points follow"),
-        ("1 2 3\n4 5 6\n".encode("utf-16"), "UTF-8"),
+        pytest.param(("1 2 3\n" * 2000).encode("utf-16"), "UTF-8", id="utf-16"),
     ],
 )
 def test_faults_and_ambiguities_are_explained(refusal, text, message):
