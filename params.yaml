@@ -1,0 +1,53 @@
+# The demo: small versions of each model, on generated furniture, in minutes on a CPU.
+# Every key that is left out has a default. plan/ shows them all after `dvc repro`.
+
+generated:
+  furniture: {format: modelnet, train: 80, test: 35}   # meshes of each class
+
+datasets:
+  furniture: {format: modelnet, path: data/raw/furniture, points: 256}
+
+experiments:
+  pointnet:
+    dataset: furniture
+    task: classification
+    model:
+      name: pointnet
+      point_widths: [32, 32]
+      global_widths: [64, 128]
+      transform_widths: [32, 64]
+      transform_head: [32]
+      head: [64]
+    train: {epochs: 12, batch: 32, lr: 0.003}
+    seeds: [0, 1]
+
+  pointnet2:
+    dataset: furniture
+    task: classification
+    model:
+      name: pointnet2
+      levels:
+        - {centres: 64, scales: [{radius: 0.3, neighbours: 16, widths: [32, 32]}]}
+        - {centres: 16, scales: [{radius: 0.6, neighbours: 16, widths: [64, 64]}]}
+      global_widths: [128]
+      head: [64]
+      dropout: 0.3
+    train: {epochs: 12, batch: 32, lr: 0.003}
+    workers: 2   # on Ray
+
+  point-transformer:
+    dataset: furniture
+    task: classification
+    model: {name: point_transformer, widths: [16, 32, 64], head: [64], dropout: 0.3}
+    train: {epochs: 12, batch: 32, lr: 0.003}
+
+followups:
+  # Teaches the trained PointNet to recognise furniture at any heading.
+  pointnet-turned:
+    from: pointnet
+    dataset: furniture
+    train: {epochs: 12, batch: 32, lr: 0.003}
+    augment: {rotate: true}
+    evaluate: {votes: 4}
+
+runtime: {workers: auto, address: null, storage: null, tracking_uri: null}

@@ -1,0 +1,3 @@
+from pointflow.cli import main
+
+main()

@@ -1,0 +1,113 @@
+"""The command line. Heavy imports wait for a command, so that `--help` is instant."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from pointflow.errors import InputError
+
+if TYPE_CHECKING:
+    from pointflow.config.project import Project
+
+app = typer.Typer(
+    help="Deep learning on 3D data. `dvc repro` runs the stages below, as params.yaml describes.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+Key = Annotated[str, typer.Argument(help="Its name in params.yaml.")]
+
+
+@app.command()
+def init(
+    folder: Path,
+    preset: Annotated[str | None, typer.Option(help="A paper's recipe, e.g. modelnet40.")] = None,
+) -> None:
+    """Make a new project: the demo, or a preset."""
+    from pointflow.stages.init import init
+
+    init(folder, preset)
+
+
+@app.command()
+def plan() -> None:
+    """Check params.yaml, and write each stage's plan."""
+    from pointflow.stages.plan import plan
+
+    plan(_project())
+
+
+@app.command()
+def generate(data: Key) -> None:
+    """Write the demo's raw files."""
+    from pointflow.stages.generate import generate
+
+    generate(_project(), data)
+
+
+@app.command()
+def ingest(dataset: Key) -> None:
+    """Turn a dataset's raw files into Arrow shards."""
+    from pointflow.stages.ingest import ingest
+
+    ingest(_project(), dataset)
+
+
+@app.command()
+def train(experiment: Key) -> None:
+    """Train an experiment, resuming it if it was interrupted."""
+    from pointflow.stages.train import train
+
+    train(_project(), experiment)
+
+
+@app.command()
+def evaluate(experiment: Key) -> None:
+    """Score a trained experiment on its test split."""
+    from pointflow.stages.evaluate import evaluate
+
+    evaluate(_project(), experiment)
+
+
+@app.command()
+def compare() -> None:
+    """Rank the experiments, in the terminal and in reports/index.html."""
+    from pointflow.stages.compare import compare
+
+    compare(_project())
+
+
+@app.command()
+def ui(
+    port: Annotated[int, typer.Option(min=1, max=65535)] = 5000,
+    browser: Annotated[bool, typer.Option(help="Open it in a web browser.")] = True,
+) -> None:
+    """Open the MLflow dashboard."""
+    from pointflow.stages.ui import ui
+
+    ui(_project(), port, browser)
+
+
+def _project() -> "Project":
+    from pointflow.config.project import Project
+
+    return Project()
+
+
+def main() -> None:
+    # Unwind as Ctrl-C does, so that Ray stops and partial outputs are cleared.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        app(prog_name="pointflow")
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        if os.environ.get("DVC_STAGE", "plan") != "plan":
+            print(
+                "DVC clears a stage's outputs first: `dvc checkout` restores any earlier ones.",
+                file=sys.stderr,
+            )
+        sys.exit(1)

@@ -1,0 +1,53 @@
+"""Classes that params.yaml names: ours by a short name, a user's as `package.module:Class`."""
+
+import inspect
+import pkgutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from pointflow.config.settings import Settings, suggest, wrong_setting
+from pointflow.errors import InputError
+
+
+@dataclass(frozen=True)
+class Component:
+    target: str
+    settings: type[Settings] | None = None  # None for a user's class: its signature decides
+
+    @property
+    def module(self) -> str:
+        return self.target.partition(":")[0]
+
+    def load(self) -> Any:
+        try:
+            return pkgutil.resolve_name(self.target)
+        except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+            raise InputError(
+                f"Cannot import {self.target}: {error}. "
+                "The module must be installed, or lie in the project's folder."
+            ) from error
+
+    def resolve(
+        self, values: dict[str, Any], where: str, supplied: Iterable[str]
+    ) -> dict[str, Any]:
+        """Checks the class's keyword arguments. pointflow itself passes those in `supplied`."""
+        if self.settings:
+            return self.settings.parse(values, where).resolved()
+        signature = inspect.signature(self.load())
+        parameters = signature.parameters
+        if all(each.kind != each.VAR_KEYWORD for each in parameters.values()):
+            known = [name for name in parameters if name not in supplied]
+            for key in values.keys() - known:
+                raise wrong_setting(f"{where}.{key}", f"unknown key. {suggest(key, known)}")
+        try:
+            signature.bind(**dict.fromkeys(supplied), **values)
+        except TypeError as error:
+            arguments = ", ".join([*supplied, *values])
+            problem = f"{self.target} cannot be called with ({arguments}): {error}."
+            raise wrong_setting(where, problem) from None
+        return values
+
+
+def is_users_own(name: object) -> bool:
+    return isinstance(name, str) and ":" in name

@@ -1,0 +1,121 @@
+"""Settings of experiments, and the table of tasks."""
+
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    PositiveFloat,
+    PositiveInt,
+    field_validator,
+    model_validator,
+)
+
+from pointflow.config.components import Component
+from pointflow.config.models import find_model
+from pointflow.config.settings import Fraction, Seed, Settings, choose, wrong_setting
+from pointflow.config.training import TrainSettings
+
+Workers = Literal["auto"] | Annotated[int, Field(ge=1, le=1024)]
+
+
+class EvaluateSettings(Settings):
+    batch: PositiveInt = 32
+
+
+class Experiment(Settings):
+    """The keys of every experiment. A task's subclass adds its own sections."""
+
+    implementation: ClassVar[Component]
+    model_arguments: ClassVar[tuple[str, ...]]  # what the task passes to a model's constructor
+    smallest_batch: ClassVar[int] = 1
+
+    dataset: str
+    task: str
+    model: dict[str, Any]
+    train: TrainSettings = TrainSettings()
+    evaluate: EvaluateSettings = EvaluateSettings()
+    seeds: PositiveInt | Annotated[list[Seed], Field(min_length=1)] = 1
+    workers: Workers | None = None
+    parent: str | None = Field(None, alias="from")
+
+    @property
+    def all_seeds(self) -> list[int]:
+        if isinstance(self.seeds, list):
+            return self.seeds
+        return list(range(self.train.seed, self.train.seed + self.seeds))
+
+    @property
+    def network(self) -> Component:
+        return find_model(self.model["name"], self.task)
+
+    @property
+    def model_options(self) -> dict[str, Any]:
+        return {key: value for key, value in self.model.items() if key != "name"}
+
+    @property
+    def most_workers(self) -> int:
+        return self.train.batch // (self.train.accumulate * self.smallest_batch)
+
+    @field_validator("model", mode="before")
+    @classmethod
+    def _expand_bare_name(cls, model: Any) -> Any:
+        return {"name": model} if isinstance(model, str) else model
+
+    @model_validator(mode="after")
+    def _check_seeds(self) -> Self:
+        if len(set(self.all_seeds)) < len(self.all_seeds):
+            raise ValueError("`seeds` names a seed twice.")
+        return self
+
+
+class ShapeAugmentation(Settings):
+    points: PositiveInt | None = None
+    rotate: bool = False
+    tilt: NonNegativeFloat = 0.0
+    scale: Annotated[list[PositiveFloat], Field(min_length=2, max_length=2)] = [0.8, 1.25]
+    stretch: bool = False
+    shift: NonNegativeFloat = 0.1
+    jitter: NonNegativeFloat = 0.0
+    drop: Fraction = 0.0
+
+    @field_validator("scale")
+    @classmethod
+    def _check_order(cls, scale: list[float]) -> list[float]:
+        if scale[0] > scale[1]:
+            raise ValueError("give the smaller factor first.")
+        return scale
+
+
+class ClassificationLoss(Settings):
+    label_smoothing: Fraction = 0.0
+
+
+class ClassificationEvaluation(EvaluateSettings):
+    votes: PositiveInt = 1
+
+
+class ClassificationExperiment(Experiment):
+    implementation = Component("pointflow.tasks.classification:Classification")
+    model_arguments = ("classes", "features")
+    smallest_batch = 2  # the head's BatchNorm sees one row for each shape
+
+    task: str = "classification"
+    augment: ShapeAugmentation = ShapeAugmentation()
+    loss: ClassificationLoss = ClassificationLoss()
+    evaluate: ClassificationEvaluation = ClassificationEvaluation()
+
+
+TASKS: dict[str, type[Experiment]] = {"classification": ClassificationExperiment}
+
+
+def parse_experiment(values: dict[str, Any], where: str) -> Experiment:
+    """Checks an experiment, and fills in its model's defaults."""
+    kind = choose(TASKS, values.get("task", "classification"), f"{where}.task")
+    experiment = kind.parse(values, where)
+    name, where = experiment.model.get("name"), f"{where}.model"
+    if name is None and experiment.model:
+        raise wrong_setting(where, f"needs a `name` (found: {', '.join(experiment.model)}).")
+    network = find_model(name, experiment.task, where)
+    options = network.resolve(experiment.model_options, where, kind.model_arguments)
+    return experiment.model_copy(update={"model": {"name": name, **options}})

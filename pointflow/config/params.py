@@ -1,0 +1,137 @@
+"""Reads params.yaml, and checks that its parts fit together."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import field_validator
+from ruamel.yaml import YAML, YAMLError
+
+from pointflow.config.datasets import DatasetSettings, GeneratedSettings, parse_dataset
+from pointflow.config.experiments import Experiment, Workers, parse_experiment
+from pointflow.config.settings import Settings, choose, suggest, wrong_setting
+from pointflow.errors import InputError
+
+# Names become folders and words of a shell command.
+_NAME = re.compile(r"\w[\w.-]{0,99}")
+
+
+class Runtime(Settings):
+    """Where work runs and is recorded. No stage depends on these."""
+
+    workers: Workers = "auto"
+    address: str | None = None
+    storage: str | None = None
+    tracking_uri: str | None = None
+
+    @field_validator("address", "storage")
+    @classmethod
+    def _one_machine_only(cls, value: str | None) -> None:
+        if value is not None:
+            raise ValueError("this version runs on one machine only. Set it to null.")
+
+
+class _Sections(Settings):
+    generated: dict[str, Any] = {}
+    datasets: dict[str, Any] = {}
+    experiments: dict[str, dict[str, Any]] = {}
+    followups: dict[str, dict[str, Any]] = {}
+    runtime: Runtime = Runtime()
+
+    @field_validator("generated", "datasets", "experiments", "followups")
+    @classmethod
+    def _check_names(cls, section: dict[str, Any]) -> dict[str, Any]:
+        for name in section:
+            if not _NAME.fullmatch(name):
+                raise ValueError(
+                    f"`{name}` cannot be a name. Use up to 100 letters, digits, `_`, `-` and `.`, "
+                    "starting with a letter or digit."
+                )
+        return section
+
+
+@dataclass(frozen=True)
+class Params:
+    generated: dict[str, GeneratedSettings]
+    datasets: dict[str, DatasetSettings]
+    experiments: dict[str, Experiment]  # follow-ups too, each after its parent
+    runtime: Runtime
+
+    def find(self, section: str, name: str) -> Any:
+        entries = getattr(self, section)
+        if name not in entries:
+            raise wrong_setting(section, f"there is no `{name}`. {suggest(name, entries)}")
+        return entries[name]
+
+    def workers(self, experiment: Experiment) -> Workers:
+        return experiment.workers or self.runtime.workers
+
+
+def read_params(path: Path) -> Params:
+    try:
+        values = YAML(typ="safe").load(path)  # DVC's parser: YAML 1.2, where 1e-3 is a number
+    except FileNotFoundError:
+        raise InputError(
+            f"There is no {path.name} in {path.parent.resolve()}. "
+            "Run this in a project's folder, or make one with `pointflow init`."
+        ) from None
+    except YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from None
+    return parse_params(values)
+
+
+def parse_params(values: Any) -> Params:
+    sections = _Sections.parse(values, "")
+    params = Params(
+        generated={
+            name: GeneratedSettings.parse(entry, f"generated.{name}")
+            for name, entry in sections.generated.items()
+        },
+        datasets={
+            name: parse_dataset(entry, f"datasets.{name}")
+            for name, entry in sections.datasets.items()
+        },
+        experiments={},
+        runtime=sections.runtime,
+    )
+    for name, entry in sections.experiments.items():
+        if "from" in entry:
+            raise wrong_setting(f"experiments.{name}.from", "move this entry under `followups`.")
+        _add(params, name, entry, f"experiments.{name}")
+    for name in sections.followups:
+        if name in sections.experiments:
+            raise wrong_setting(f"followups.{name}", "an experiment has this name too.")
+        _add_followup(params, sections, [name])
+    return params
+
+
+def _add_followup(params: Params, sections: _Sections, lineage: list[str]) -> None:
+    """Adds the last of `lineage`, after its ancestors."""
+    name = lineage[-1]
+    entry, where = sections.followups[name], f"followups.{name}"
+    parent = entry.get("from", "")
+    choose(sections.experiments | sections.followups, entry.get("from"), f"{where}.from")
+    if parent in lineage:
+        raise wrong_setting(f"{where}.from", f"{' -> '.join([*lineage, parent])} is a circle.")
+    if parent not in params.experiments:
+        _add_followup(params, sections, [*lineage, parent])
+    inherited = params.experiments[parent]
+    _add(params, name, {"task": inherited.task, "model": inherited.model} | entry, where)
+    if params.experiments[name].model["name"] != inherited.model["name"]:
+        problem = f"must be {inherited.model['name']}, to start from the weights of {parent}."
+        raise wrong_setting(f"{where}.model.name", problem)
+
+
+def _add(params: Params, name: str, entry: dict[str, Any], where: str) -> None:
+    experiment = params.experiments[name] = parse_experiment(entry, where)
+    choose(params.datasets, experiment.dataset, f"{where}.dataset")
+    workers = params.workers(experiment)
+    workers = 1 if workers == "auto" else workers
+    if workers > experiment.most_workers:
+        train, smallest = experiment.train, experiment.smallest_batch
+        raise wrong_setting(
+            f"{where}.train.batch",
+            f"must be at least {workers * train.accumulate * smallest}, to give {smallest} samples "
+            f"to each pass (workers: {workers}, accumulate: {train.accumulate}).",
+        )

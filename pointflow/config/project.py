@@ -1,0 +1,57 @@
+"""Where a project keeps things. dvc.yaml names the same paths."""
+
+import os
+import sys
+from functools import cached_property
+from pathlib import Path
+
+from pointflow.config.params import Params, read_params
+from pointflow.config.settings import wrong_setting
+
+# A folder with this file in it holds generated data, and every result from it says so.
+GENERATED_MARK = ".generated"
+
+
+class Project:
+    def __init__(self, root: Path = Path()) -> None:
+        self.root = root
+        self.plan = root / "plan"
+        self.raw = root / "data" / "raw"
+        self.shards = root / "data" / "shards"
+        self.runs = root / "runs"
+        self.reports = root / "reports"
+        # A queued DVC experiment runs in a temporary copy. DVC_ROOT names the real project.
+        lasting = Path(os.environ.get("DVC_ROOT", root)).resolve() / ".pointflow"
+        self.checkpoints = lasting / "checkpoints"
+        self.mlflow = lasting / "mlflow"
+
+    @cached_property
+    def params(self) -> Params:
+        # The user's own models and datasets may lie beside params.yaml.
+        if (folder := str(self.root.resolve())) not in sys.path:
+            sys.path.append(folder)
+        return read_params(self.root / "params.yaml")
+
+    def model(self, experiment: str) -> Path:
+        return self.runs / experiment / "model"
+
+    def raw_folder(self, dataset: str) -> Path:
+        """The folder that a dataset's `path` names, which must exist."""
+        folder = self.root / self.params.find("datasets", dataset).path
+        if folder.is_dir():
+            return folder
+        if folder.exists():
+            problem = "is a file. Name a folder, and unpack an archive first."
+        elif str(folder).startswith("~"):
+            problem = "does not exist. DVC does not expand `~`: write the path in full."
+        else:
+            problem = "does not exist. Put the data there, or correct the path."
+        raise wrong_setting(f"datasets.{dataset}.path", f"{folder} {problem}")
+
+    def generated_folder(self, name: str) -> Path:
+        """Where generated data goes. It replaces the folder, so that must not be the user's."""
+        folder = self.raw / name
+        if folder.exists() and not (folder / GENERATED_MARK).exists() and any(folder.iterdir()):
+            problem = f"would replace {folder}, which was not generated. Use another name."
+            raise wrong_setting(f"generated.{name}", problem)
+        return folder

@@ -1,0 +1,48 @@
+"""The one batch layout for points: clouds packed end to end, with offsets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Clouds:
+    xyz: Tensor  # (N, 3) float32
+    features: Tensor  # (N, F) float32, where F may be 0
+    offsets: Tensor  # (B + 1,) int64 from 0, always on the CPU
+    seeds: Tensor  # (B,) int64 below 2**32, for a model's own randomness about each cloud
+
+    @classmethod
+    def pack(
+        cls,
+        samples: Sequence[dict[str, np.ndarray]],
+        features: Sequence[str] = (),
+        seeds: Sequence[int] | None = None,
+    ) -> Self:
+        """Each sample has an "xyz" array and one for each of `features`."""
+
+        def packed(key: str) -> Tensor:
+            array = np.concatenate([sample[key] for sample in samples], dtype=np.float32)
+            return torch.from_numpy(array).reshape(len(array), -1)
+
+        xyz = packed("xyz")
+        return cls(
+            xyz=xyz,
+            features=torch.cat([xyz[:, :0], *map(packed, features)], dim=1),
+            offsets=torch.tensor([0, *accumulate(len(sample["xyz"]) for sample in samples)]),
+            seeds=torch.tensor(seeds or [0] * len(samples)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.offsets) - 1
+
+    def to(self, device: torch.device) -> Self:
+        moved = ("xyz", "features", "seeds")
+        return replace(
+            self, **{name: getattr(self, name).to(device, non_blocking=True) for name in moved}
+        )

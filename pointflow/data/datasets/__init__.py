@@ -1,0 +1,40 @@
+"""Folder layouts. A dataset lists its files, then turns each into rows for the shards."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pointflow.data.shards import Row
+from pointflow.records import Facts
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file to read, with what its place in the layout says about it."""
+
+    path: Path
+    name: str
+    split: str  # train, validation or test
+    label: int = -1
+
+
+@dataclass(frozen=True)
+class Survey:
+    sources: list[Source]
+    classes: list[str]
+    features: list[str] = field(default_factory=list)  # per-point columns besides xyz
+    facts: Facts = field(default_factory=dict)  # whatever else a task needs to know
+    notes: list[str] = field(default_factory=list)  # what was skipped or decided, for the user
+
+
+class Dataset(ABC):
+    """Built with its folder's path, and its other keys in params.yaml as keyword arguments."""
+
+    @abstractmethod
+    def survey(self) -> Survey:
+        """Lists the files, in an order that is the same on every machine."""
+
+    @abstractmethod
+    def rows(self, source: Source) -> Iterable[Row]:
+        """Reads one file. This may run in another process than `survey` did."""

@@ -1,0 +1,114 @@
+"""Point or mesh files, sorted into a folder for each class."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from pointflow.config.datasets import ShapeFolderSettings
+from pointflow.data import formats
+from pointflow.data.datasets import Dataset, Source, Survey
+from pointflow.data.shapes import to_shape
+from pointflow.data.shards import Row
+from pointflow.data.splits import hold_out
+from pointflow.errors import InputError
+
+_SPLITS = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["val", "valid", "validation"], "validation"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+_UNSPLIT = ""
+
+
+class ShapeFolders(Dataset):
+    """`<class>/<split>/file`, `<split>/<class>/file`, or `<class>/file` with no split."""
+
+    def __init__(self, path: Path, **options: Any) -> None:
+        self.path = path
+        self.settings = ShapeFolderSettings(**options)
+
+    def survey(self) -> Survey:
+        found, skipped = [], []
+        for file in _files(self.path):
+            relative = file.relative_to(self.path)
+            class_name, split = _class_and_split(relative)
+            if class_name and file.suffix.lower() in formats.SUFFIXES:
+                found.append((class_name, Source(file, relative.as_posix(), split)))
+            else:
+                skipped.append(relative)
+        classes = sorted({class_name for class_name, _ in found})
+        self._check_layout(classes, skipped)
+        labels = {class_name: label for label, class_name in enumerate(classes)}
+        sources, notes = self._split([replace(each, label=labels[name]) for name, each in found])
+        if skipped:
+            notes.append(
+                f"Skipped {len(skipped)} that are not point or mesh files in a class folder, "
+                f"such as {skipped[0]}."
+            )
+        return self.describe(sources, classes, notes)
+
+    def describe(self, sources: list[Source], classes: list[str], notes: list[str]) -> Survey:
+        features = ["normal"] if self.settings.normals else []
+        facts = {"points": self.settings.points, "up": self.settings.up}
+        return Survey(sources, classes, features, facts, notes)
+
+    def rows(self, source: Source) -> Iterable[Row]:
+        yield self.row(source, formats.read(source.path), self.settings.up)
+
+    def row(self, source: Source, cloud: formats.Cloud, up: str, shuffled: bool = False) -> Row:
+        name = str(self.path / source.name)
+        shape = to_shape(cloud, name, self.settings.points, self.settings.normals, up, shuffled)
+        return {"name": source.name, "split": source.split, "label": source.label, **shape}
+
+    def _check_layout(self, classes: list[str], skipped: list[Path]) -> None:
+        if not classes:
+            example = f" It holds {skipped[0]}." if skipped else ""
+            raise InputError(
+                f"{self.path} has no point or mesh files in class folders.{example} Arrange them "
+                f"as <class>/train/<file> and <class>/test/<file>, or as <class>/<file>, with one "
+                f"of these suffixes: {' '.join(sorted(formats.SUFFIXES))}"
+            )
+        spellings: dict[str, str] = {}
+        for name in classes:
+            if (other := spellings.setdefault(name.casefold(), name)) != name:
+                raise InputError(
+                    f"{self.path} has the classes `{other}` and `{name}`, which differ only in "
+                    "letter case. Give their folders the same name, or clearly different ones."
+                )
+
+    def _split(self, sources: list[Source]) -> tuple[list[Source], list[str]]:
+        """Draws test shapes from classes with no split, or from all if none has a test folder."""
+        split_classes = {source.label for source in sources if source.split}
+        for source in sources:
+            if not source.split and source.label in split_classes:
+                raise InputError(
+                    f"{source.path} is in no split, though the rest of its class is. "
+                    "Move it into a train or test folder."
+                )
+        has_test = any(source.split == "test" for source in sources)
+        open_splits = {_UNSPLIT} if has_test else {_UNSPLIT, "train"}
+        free = [source for source in sources if source.split in open_splits]
+        names, labels = [each.name for each in free], [each.label for each in free]
+        held = hold_out(names, labels, self.settings.test_fraction, "test")
+        splits = {name: "test" if out else "train" for name, out in zip(names, held, strict=True)}
+        notes = [f"Held out {held.sum()} of {len(free)} shapes for testing."] if free else []
+        return [replace(each, split=splits.get(each.name, each.split)) for each in sources], notes
+
+
+def is_litter(path: Path) -> bool:
+    """What operating systems and archivers leave behind."""
+    return path.name.startswith(".") or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini")
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    for path in sorted(folder.iterdir()):
+        if not is_litter(path):
+            yield from _files(path) if path.is_dir() else [path]
+
+
+def _class_and_split(relative: Path) -> tuple[str | None, str]:
+    folders = relative.parts[:-1]
+    names = [name for name in folders if name.lower() not in _SPLITS]
+    splits = [_SPLITS[name.lower()] for name in folders if name.lower() in _SPLITS]
+    return (names[0] if names else None), (splits[0] if splits else _UNSPLIT)

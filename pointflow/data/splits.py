@@ -1,0 +1,28 @@
+"""Holds out a share of each class, the same on every machine and for every seed."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+
+
+def hold_out(
+    names: Sequence[str], classes: Iterable[Hashable], fraction: float, purpose: str
+) -> np.ndarray:
+    """A mask of the held-out samples: at least one of each class, but never its last.
+
+    Samples are ranked by a hash of their name, so adding files moves few of the others, and a
+    smaller fraction holds out a subset of a larger one.
+    """
+    members = defaultdict(list)
+    for index, label in enumerate(classes):
+        members[label].append(index)
+    held = np.zeros(len(names), bool)
+    for indices in members.values() if fraction else ():
+        indices.sort(
+            key=lambda index: hashlib.sha256(f"{purpose}/{names[index]}".encode()).digest()
+        )
+        count = min(max(1, round(fraction * len(indices))), len(indices) - 1)
+        held[indices[:count]] = True
+    return held

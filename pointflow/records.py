@@ -1,0 +1,137 @@
+"""The JSON documents that stages leave for each other, and for later releases."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from statistics import fmean
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel
+
+from pointflow.errors import InputError
+from pointflow.storage import write_json
+
+Facts = dict[str, Any]
+Metrics = dict[str, float]
+
+THROUGHPUT = "train_samples_per_s"  # the one result that is not a fraction
+
+
+class Document(BaseModel):
+    """A versioned JSON file with a fixed name in its folder."""
+
+    file_name: ClassVar[str]
+    command: ClassVar[str]
+    format_version: int = 1
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / cls.file_name
+        mend = f"Make it with `pointflow {cls.command}`, or fetch it with `dvc pull`."
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["format_version"] > cls.model_fields["format_version"].default:
+                raise InputError(f"{path} was written by a later pointflow. Upgrade to open it.")
+            return cls.model_validate(stored)
+        except (FileNotFoundError, NotADirectoryError):
+            raise InputError(f"{path} does not exist. {mend}") from None
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"{path} is damaged. {mend}") from None
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / self.file_name, self.model_dump(mode="json"))
+
+
+class ShardFile(BaseModel):
+    name: str
+    rows: int
+    sha256: str
+
+
+class Manifest(Document):
+    """What a folder of shards holds."""
+
+    file_name = "manifest.json"
+    command = "ingest"
+
+    classes: list[str]
+    features: list[str]
+    facts: Facts
+    generated: bool
+    counts: dict[str, int]
+    files: list[ShardFile]
+
+
+class Epoch(BaseModel):
+    """One line of a training history."""
+
+    epoch: int
+    step: int
+    timestamp_ms: int
+    metrics: Metrics
+
+
+class Run(BaseModel):
+    """The training of one seed."""
+
+    id: str
+    seed: int
+    started_ms: int
+    history: list[Epoch] = []
+    samples: int = 0
+    seconds: float = 0.0
+    kept_epoch: int = 0
+    calibration: Facts = {}
+    hardware: str = ""
+    weights_sha256: str = ""
+
+    @property
+    def weights_file(self) -> str:
+        return f"seed-{self.seed}.safetensors"
+
+
+class ModelCard(Document):
+    """All that a model folder holds besides the weights."""
+
+    file_name = "model.json"
+    command = "train"
+
+    name: str
+    settings: dict[str, Any]
+    facts: Facts
+    generated: bool
+    parameters: int
+    provenance: dict[str, str]
+    runs: list[Run]
+
+    @property
+    def data_caption(self) -> str:
+        return self.settings["dataset"] + (" (generated data)" if self.generated else "")
+
+    def curve(self, metric: str) -> dict[int, float]:
+        """A metric by epoch, as the mean over seeds."""
+        values = defaultdict(list)
+        for run in self.runs:
+            for line in run.history:
+                if metric in line.metrics:
+                    values[line.epoch].append(line.metrics[metric])
+        return {epoch: fmean(seeds) for epoch, seeds in values.items()}
+
+
+class SeedScores(BaseModel):
+    run_id: str
+    metrics: Metrics
+    per_class: dict[str, Metrics]
+
+
+class Results(Document):
+    """An experiment's scores on its test split."""
+
+    file_name = "results.json"
+    command = "evaluate"
+
+    headline: str
+    protocol: str
+    seeds: list[SeedScores]
+    mean: Metrics
+    deviation: Metrics

@@ -1,0 +1,31 @@
+"""Learning curves, as figures and as the table that `dvc plots` reads."""
+
+import csv
+import io
+from collections.abc import Sequence
+
+from pointflow.records import ModelCard
+from pointflow.tasks.figures import Curves
+
+
+def learning_curves(cards: Sequence[ModelCard], headline: str) -> dict[str, Curves]:
+    """By file name. Experiments with no validation samples have no second curve."""
+    figures = {}
+    for name, title, metric in [
+        ("loss", "Training loss", "loss"),
+        ("validation", f"Validation {headline}", f"validation/{headline}"),
+    ]:
+        if lines := {card.name: line for card in cards if (line := card.curve(metric))}:
+            figures[name] = Curves(title, "Epoch", lines)
+    return figures
+
+
+def curves_table(card: ModelCard) -> str:
+    history = card.runs[0].history
+    curves = {metric: card.curve(metric) for metric in history[-1].metrics}
+    table = io.StringIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(["epoch", *curves])
+    for line in history:
+        writer.writerow([line.epoch, *(curve.get(line.epoch) for curve in curves.values())])
+    return table.getvalue()

@@ -1,0 +1,74 @@
+"""Ranks the experiments that share a dataset and a task."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pointflow.errors import InputError
+from pointflow.records import THROUGHPUT, ModelCard, Results
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    card: ModelCard
+    results: Results
+
+    @classmethod
+    def read(cls, folder: Path) -> "Entry":
+        entry = cls(folder, ModelCard.read(folder / "model"), Results.read(folder))
+        if [run.id for run in entry.card.runs] != [seed.run_id for seed in entry.results.seeds]:
+            raise InputError(
+                f"{folder} holds the results of an earlier model. "
+                f"Run `pointflow evaluate {folder.name}`."
+            )
+        return entry
+
+    def score(self, metric: str) -> str:
+        deviation = self.results.deviation.get(metric)
+        spread = "" if deviation is None else f" ± {100 * deviation:.1f}"
+        return f"{100 * self.results.mean[metric]:.1f}{spread}"
+
+
+@dataclass(frozen=True)
+class Leaderboard:
+    entries: list[Entry]  # best first
+
+    @property
+    def title(self) -> str:
+        card = self.entries[0].card
+        return f"{card.data_caption}: {card.settings['task']}"
+
+    @property
+    def metrics(self) -> list[str]:
+        return [metric for metric in self.entries[0].results.mean if metric != THROUGHPUT]
+
+    @property
+    def header(self) -> list[str]:
+        scores = [f"{metric.replace('_', ' ')} %" for metric in self.metrics]
+        return ["experiment", *scores, "seeds", "parameters", "train samples/s", "protocol"]
+
+    @property
+    def rows(self) -> list[list[str]]:
+        return [
+            [
+                entry.card.name,
+                *map(entry.score, self.metrics),
+                str(len(entry.card.runs)),
+                f"{entry.card.parameters:,}",
+                f"{entry.results.mean[THROUGHPUT]:,.0f}",
+                entry.results.protocol,
+            ]
+            for entry in self.entries
+        ]
+
+
+def leaderboards(entries: Iterable[Entry]) -> list[Leaderboard]:
+    groups = defaultdict(list)
+    for entry in entries:
+        groups[entry.card.settings["dataset"], entry.card.settings["task"]].append(entry)
+    return [
+        Leaderboard(sorted(group, key=lambda each: -each.results.mean[each.results.headline]))
+        for group in groups.values()
+    ]

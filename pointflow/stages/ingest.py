@@ -1,0 +1,76 @@
+"""Turns a dataset's raw files into shards: the same bytes for any number of workers."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from functools import partial
+
+import pyarrow as pa
+
+from pointflow.config.project import GENERATED_MARK, Project
+from pointflow.data.datasets import Dataset, Source
+from pointflow.data.shards import to_record_batch, write_shards
+from pointflow.errors import InputError
+from pointflow.records import Manifest
+from pointflow.runtime.parallel import parallel_map
+from pointflow.stages.display import progress_bar, say
+from pointflow.storage import whole_folder
+
+# A chunk of files is one piece of work, and one record batch.
+_CHUNK_FILES = 64
+_CHUNK_BYTES = 32 * 2**20
+
+
+def ingest(project: Project, name: str) -> None:
+    settings, raw = project.params.find("datasets", name), project.raw_folder(name)
+    dataset: Dataset = settings.reader.load()(path=raw, **settings.options)
+    survey = dataset.survey()
+    chunks, sizes = _chunks(survey.sources)
+    counts: Counter[str] = Counter()
+
+    def batches() -> Iterator[pa.RecordBatch]:
+        workers, done = project.params.runtime.workers, 0
+        converted = parallel_map(partial(_convert, dataset), chunks, sizes, workers)
+        with progress_bar(f"Ingesting {name}") as bar, closing(converted):
+            for batch, size in zip(converted, sizes, strict=True):
+                bar.update(done := done + size, sum(sizes))
+                if batch is not None:
+                    counts.update(batch["split"].to_pylist())
+                    yield batch
+
+    with whole_folder(project.shards / name) as folder:
+        files = write_shards(folder, batches())
+        if not files:
+            raise InputError(f"{raw} holds no samples. Check datasets.{name}.path.")
+        Manifest(
+            classes=survey.classes,
+            features=survey.features,
+            facts=survey.facts,
+            generated=(raw / GENERATED_MARK).exists(),
+            counts=dict(sorted(counts.items())),
+            files=files,
+        ).write(folder)
+    splits = ", ".join(f"{count:,} {split}" for split, count in counts.most_common())
+    say(f"Ingested {name}: {splits}, in {len(survey.classes)} classes")
+    for note in survey.notes:
+        say(f"  {note}")
+
+
+def _chunks(sources: Sequence[Source]) -> tuple[list[list[Source]], list[int]]:
+    """Runs of files, and the bytes in each."""
+    chunks: list[list[Source]] = []
+    sizes: list[int] = []
+    for source in sources:
+        if not source.path.exists():
+            raise InputError(f"{source.path} is missing. Copy or unpack the dataset again.")
+        if not chunks or len(chunks[-1]) == _CHUNK_FILES or sizes[-1] >= _CHUNK_BYTES:
+            chunks.append([])
+            sizes.append(1)
+        chunks[-1].append(source)
+        sizes[-1] += source.path.stat().st_size
+    return chunks, sizes
+
+
+def _convert(dataset: Dataset, sources: Sequence[Source]) -> pa.RecordBatch | None:
+    rows = [row for source in sources for row in dataset.rows(source)]
+    return to_record_batch(rows) if rows else None

@@ -1,0 +1,88 @@
+"""Trains each seed of an experiment, and writes its model folder."""
+
+import subprocess
+from importlib.metadata import version
+
+from pointflow.config.experiments import Experiment
+from pointflow.config.plans import train_plan
+from pointflow.config.project import Project
+from pointflow.data.shards import Shards
+from pointflow.errors import InputError
+from pointflow.records import ModelCard, Run
+from pointflow.runtime.launch import launch, team_size
+from pointflow.runtime.mlflow_mirror import Mirror
+from pointflow.stages.display import progress_bar, say
+from pointflow.storage import json_digest
+from pointflow.tasks.task import Task
+from pointflow.training.checkpoints import claim
+from pointflow.training.events import Event
+from pointflow.training.jobs import TrainingJob, initial_model
+from pointflow.training.model_folder import SavedModel, write_model
+
+
+def train(project: Project, name: str) -> None:
+    experiment: Experiment = project.params.find("experiments", name)
+    shards = Shards(project.shards / experiment.dataset)
+    parent = None
+    if experiment.parent:
+        parent = SavedModel(project.model(experiment.parent), allow=[experiment.model["name"]])
+    kind: type[Task] = experiment.implementation.load()
+    task = kind(experiment, kind.prepare(experiment, shards))
+    workers = _workers(project, task, shards)
+
+    inputs = {
+        "data_hash": shards.digest,
+        "source_hash": train_plan(experiment)["source"],
+        **({"parent_hash": parent.digest} if parent else {}),
+    }
+    card = ModelCard(
+        name=name,
+        settings=experiment.resolved("evaluate", "workers"),
+        facts=task.facts,
+        generated=shards.manifest.generated,
+        parameters=sum(each.numel() for each in initial_model(task, parent, 0).parameters()),
+        provenance=inputs | _environment(project),
+        runs=[],
+    )
+    # A rerun resumes only if nothing that decides the weights has changed.
+    checkpoints = project.checkpoints / name / json_digest([card.settings, inputs])[:16]
+
+    with (
+        claim(checkpoints, lambda: say(f"Waiting for another training of {name}")) as attempt,
+        Mirror(project) as mirror,
+        progress_bar(f"Training {name}") as bar,
+    ):
+
+        def notify(event: Event) -> None:
+            if isinstance(event, Run):
+                mirror.show_progress(card, event)
+                bar.show_run(event, experiment.train.epochs, task.headline)
+            else:
+                bar.update(event.done, event.total, event.seed)
+
+        trained = launch(TrainingJob(task, shards, parent, checkpoints, attempt), workers, notify)
+        write_model(project.model(name), card, trained)
+        mirror.show_outputs(project.runs / name, ModelCard.read(project.model(name)))
+    kept = ", ".join(str(run.kept_epoch) for run, _ in trained)
+    say(f"Saved {project.model(name)}, as of epoch {kept}")
+
+
+def _workers(project: Project, task: Task, shards: Shards) -> int:
+    """The team's size, once it is clear that the data has enough samples for it."""
+    experiment, samples = task.experiment, len(task.split(shards)[0])
+    each = experiment.smallest_batch * experiment.train.accumulate
+    most = min(experiment.most_workers, samples // each)
+    workers = team_size(project.params.workers(experiment), most)
+    if workers > most:
+        raise InputError(
+            f"{shards.folder} leaves {samples} samples to train on, and a step needs "
+            f"{workers * each}. Add data, or lower `workers`, train.accumulate or train.validation."
+        )
+    return workers
+
+
+def _environment(project: Project) -> dict[str, str]:
+    found = {f"{package}_version": version(package) for package in ("pointflow", "torch")}
+    command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
+    git = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
+    return found | ({"git_commit": git.stdout.strip()} if git.returncode == 0 else {})

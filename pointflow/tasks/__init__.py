@@ -1,0 +1,1 @@
+"""What differs between problems: batches, losses, metrics and figures."""

@@ -1,0 +1,192 @@
+"""One class for each shape."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from pointflow.config.experiments import ClassificationExperiment, Experiment
+from pointflow.data.augment import augment, vote
+from pointflow.data.clouds import Clouds
+from pointflow.data.shapes import Shape, to_shape
+from pointflow.data.shards import Shards
+from pointflow.data.splits import hold_out
+from pointflow.errors import InputError
+from pointflow.records import Facts, Metrics
+from pointflow.tasks.figures import Bars, Confusion, Figure
+from pointflow.tasks.task import Tally, Task, Term, Weights
+
+if TYPE_CHECKING:
+    from pointflow.data.formats import Cloud
+
+# Bounded below, since a small validation set with no mistake in it asks for certainty.
+_TEMPERATURES = np.geomspace(0.5, 4, 13)
+
+
+class LabelledShapes(NamedTuple):
+    clouds: Clouds
+    labels: Tensor
+
+    def to(self, device: torch.device) -> "LabelledShapes":
+        return LabelledShapes(self.clouds.to(device), self.labels.to(device, non_blocking=True))
+
+
+@dataclass(frozen=True)
+class Prediction:
+    label: str
+    confidence: float
+    probabilities: dict[str, float]
+
+
+class Classification(Task):
+    headline = "accuracy"
+    experiment: ClassificationExperiment
+
+    @property
+    def classes(self) -> list[str]:
+        return self.facts["classes"]
+
+    @classmethod
+    def prepare(cls, experiment: Experiment, shards: Shards) -> Facts:
+        manifest, first = shards.manifest, shards[0]
+        if len(manifest.classes) < 2:
+            raise InputError(
+                f"{shards.folder} has only the classes {manifest.classes}. Classification needs "
+                "two or more: check that the dataset's `path` is the folder of class folders."
+            )
+        return {
+            "classes": manifest.classes,
+            "features": manifest.features,
+            "feature_width": sum(first[name][0].size for name in manifest.features),
+            "points": manifest.facts.get("points", len(first["xyz"])),
+            "up": manifest.facts.get("up", "z"),
+        }
+
+    def model_arguments(self) -> dict[str, Any]:
+        return {"classes": len(self.classes), "features": self.facts["feature_width"]}
+
+    def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
+        own = model.state_dict()
+        if parent["classes"] != self.classes:
+            # Whatever changes shape with the number of classes starts afresh.
+            wider = self.build_model(classes=len(self.classes) + 1).state_dict()
+            weights = weights | {key: own[key] for key in own if own[key].shape != wider[key].shape}
+        for key in sorted(own.keys() | weights.keys()):
+            if key not in own or key not in weights or own[key].shape != weights[key].shape:
+                raise InputError(
+                    f"The weights of {self.experiment.parent} do not fit this model, at {key}. "
+                    "A follow-up needs its parent's widths, depths and input features."
+                )
+        model.load_state_dict(weights)
+
+    def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
+        training, given = shards.rows("train"), shards.rows("validation")
+        if len(given):
+            return training, given
+        names, labels = (shards.column(key)[training].tolist() for key in ("name", "label"))
+        held = hold_out(names, labels, self.experiment.train.validation, "validation")
+        return training[~held], training[held]
+
+    def batch(
+        self, shards: Shards, samples: np.ndarray, randoms: Sequence[np.random.Generator]
+    ) -> LabelledShapes:
+        shapes, labels = self._read(shards, samples)
+        settings = self.experiment.augment
+        shapes = [augment(*each, settings) for each in zip(shapes, randoms, strict=True)]
+        seeds = [int(random.integers(2**32)) for random in randoms]
+        return LabelledShapes(Clouds.pack(shapes, self.facts["features"], seeds), labels)
+
+    def loss(self, model: nn.Module, batch: LabelledShapes) -> dict[str, Term]:
+        logits, penalty = _run(model, batch.clouds)
+        smoothing = self.experiment.loss.label_smoothing
+        total = cross_entropy(logits, batch.labels, reduction="sum", label_smoothing=smoothing)
+        terms = {"cross_entropy": Term(total, len(logits))}
+        return terms if penalty is None else terms | {"penalty": Term(penalty.sum(), len(logits))}
+
+    def counts(self, batch: LabelledShapes) -> dict[str, float]:
+        return dict.fromkeys(["cross_entropy", "penalty"], len(batch.labels))
+
+    def tally(
+        self,
+        model: nn.Module,
+        shards: Shards,
+        samples: np.ndarray,
+        device: torch.device,
+        testing: bool,
+    ) -> Tally:
+        shapes, labels = self._read(shards, samples)
+        logits = self._logits(
+            model, shapes, self.experiment.evaluate.votes if testing else 1, device
+        )
+        confusion = np.zeros((len(self.classes),) * 2, np.int64)
+        np.add.at(confusion, (labels.numpy(), logits.argmax(dim=1).numpy()), 1)
+        losses = [cross_entropy(logits / each, labels, reduction="sum") for each in _TEMPERATURES]
+        return {"confusion": confusion, "loss_by_temperature": torch.stack(losses).numpy()}
+
+    def metrics(self, tally: Tally) -> Metrics:
+        recalls = [scores["accuracy"] for scores in self.per_class(tally).values()]
+        return {
+            "accuracy": float(tally["confusion"].trace() / tally["confusion"].sum()),
+            "mean_class_accuracy": float(np.mean(recalls)),
+        }
+
+    def per_class(self, tally: Tally) -> dict[str, Metrics]:
+        """A class with no sample to score is left out."""
+        correct, totals = tally["confusion"].diagonal(), tally["confusion"].sum(axis=1)
+        return {
+            name: {"accuracy": float(hits / total), "samples": int(total)}
+            for name, hits, total in zip(self.classes, correct, totals, strict=True)
+            if total
+        }
+
+    def figures(self, tally: Tally) -> dict[str, Figure]:
+        recalls = {name: scores["accuracy"] for name, scores in self.per_class(tally).items()}
+        return {
+            "confusion": Confusion("Confusion matrix", self.classes, tally["confusion"]),
+            "per_class": Bars("Accuracy by class", recalls),
+        }
+
+    def protocol(self) -> str:
+        inputs = " and ".join(["xyz", *self.facts["features"]])
+        votes = self.experiment.evaluate.votes
+        views = "rotations" if self.experiment.augment.rotate else "scalings"
+        voting = f"vote of {votes} {views}" if votes > 1 else "no voting"
+        return f"{self.facts['points']} points, {inputs}, {voting}"
+
+    def calibrate(self, validation: Tally) -> Facts:
+        return {"temperature": float(_TEMPERATURES[validation["loss_by_temperature"].argmin()])}
+
+    def predict(
+        self, model: nn.Module, cloud: "Cloud", name: str, device: torch.device
+    ) -> Prediction:
+        facts = self.facts
+        shape = to_shape(cloud, name, facts["points"], "normal" in facts["features"], facts["up"])
+        logits = self._logits(model, [shape], 1, device)[0] / facts.get("temperature", 1.0)
+        probabilities = dict(zip(self.classes, logits.softmax(dim=0).tolist(), strict=True))
+        label = max(probabilities, key=probabilities.__getitem__)
+        return Prediction(label, probabilities[label], probabilities)
+
+    def _read(self, shards: Shards, samples: np.ndarray) -> tuple[list[Shape], Tensor]:
+        rows = [shards[sample] for sample in samples]
+        shapes = [{key: row[key] for key in ("xyz", *self.facts["features"])} for row in rows]
+        return shapes, torch.tensor([row["label"] for row in rows])
+
+    def _logits(
+        self, model: nn.Module, shapes: list[Shape], votes: int, device: torch.device
+    ) -> Tensor:
+        """(B, classes) on the CPU: the mean over `votes` views."""
+        ballots = []
+        for number in range(votes):
+            views = [vote(shape, number, votes, self.experiment.augment) for shape in shapes]
+            ballots.append(_run(model, Clouds.pack(views, self.facts["features"]).to(device))[0])
+        return torch.stack(ballots).mean(dim=0).double().cpu()
+
+
+def _run(model: nn.Module, clouds: Clouds) -> tuple[Tensor, Tensor | None]:
+    """The logits, and each cloud's penalty if the model has a regulariser."""
+    output = model(clouds)
+    return output if isinstance(output, tuple) else (output, None)

@@ -1,0 +1,28 @@
+"""Figures as data. A task says what to show, and the report decides how."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Confusion:
+    title: str
+    classes: list[str]
+    counts: np.ndarray  # (true, predicted)
+
+
+@dataclass(frozen=True)
+class Bars:
+    title: str
+    values: dict[str, float]  # fractions
+
+
+@dataclass(frozen=True)
+class Curves:
+    title: str
+    x_label: str
+    lines: dict[str, dict[int, float]]
+
+
+Figure = Confusion | Bars | Curves

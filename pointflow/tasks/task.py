@@ -1,0 +1,129 @@
+"""What the loop and the stages ask of a task. They know none by name."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pointflow.config.experiments import Experiment
+from pointflow.data.shards import Shards
+from pointflow.records import Facts, Metrics
+from pointflow.tasks.figures import Figure
+
+if TYPE_CHECKING:
+    from pointflow.data.formats import Cloud
+
+Weights = dict[str, Tensor]
+
+# Metric state. Its values merge with `+`: arrays and numbers add up, and lists join.
+Tally = dict[str, Any]
+
+
+class Term(NamedTuple):
+    """A part of the loss. The loop divides by its count over all workers and passes."""
+
+    total: Tensor
+    over: Tensor | float
+
+
+class Batch(Protocol):
+    def to(self, device: torch.device) -> Self: ...
+
+
+class Task(ABC):
+    headline: ClassVar[str]  # the metric that ranks epochs and experiments; higher is better
+
+    def __init__(self, experiment: Experiment, facts: Facts) -> None:
+        """`facts` are what `prepare` found and, once trained, what `calibrate` chose."""
+        self.experiment = experiment
+        self.facts = facts
+
+    # Before training
+
+    @classmethod
+    @abstractmethod
+    def prepare(cls, experiment: Experiment, shards: Shards) -> Facts:
+        """What the model must know of its data. It is saved with the model, so it is JSON."""
+
+    @abstractmethod
+    def model_arguments(self) -> dict[str, Any]:
+        """What the data decides of the model, such as its number of classes."""
+
+    def build_model(self, **overrides: Any) -> nn.Module:
+        arguments = self.model_arguments() | self.experiment.model_options | overrides
+        return self.experiment.network.load()(**arguments)
+
+    @abstractmethod
+    def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
+        """Starts a follow-up's model from its parent's weights."""
+
+    @abstractmethod
+    def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
+        """The samples to train on and to validate on. Neither holds a test sample."""
+
+    # Training
+
+    @abstractmethod
+    def batch(
+        self, shards: Shards, samples: np.ndarray, randoms: Sequence[np.random.Generator]
+    ) -> Batch:
+        """An augmented batch. Each sample draws only from its own generator."""
+
+    @abstractmethod
+    def loss(self, model: nn.Module, batch: Any) -> dict[str, Term]:
+        """The same terms for every batch, on every worker."""
+
+    def counts(self, batch: Any) -> Mapping[str, float] | None:
+        """Each term's count, if the batch alone tells. This spares accumulation a forward pass."""
+        return None
+
+    # Scoring
+
+    def test_samples(self, shards: Shards) -> np.ndarray:
+        return shards.rows("test")
+
+    @abstractmethod
+    def tally(
+        self,
+        model: nn.Module,
+        shards: Shards,
+        samples: np.ndarray,
+        device: torch.device,
+        testing: bool,
+    ) -> Tally:
+        """Scores a few samples: by the test protocol if `testing`, or else quickly."""
+
+    @abstractmethod
+    def metrics(self, tally: Tally) -> Metrics: ...
+
+    @abstractmethod
+    def per_class(self, tally: Tally) -> dict[str, Metrics]: ...
+
+    @abstractmethod
+    def figures(self, tally: Tally) -> dict[str, Figure]:
+        """By file name."""
+
+    @abstractmethod
+    def protocol(self) -> str:
+        """How the test scores were obtained, in a few words."""
+
+    def calibrate(self, validation: Tally) -> Facts:
+        """Further facts, chosen on the validation samples once the weights are final."""
+        return {}
+
+    # Use
+
+    @abstractmethod
+    def predict(self, model: nn.Module, cloud: "Cloud", name: str, device: torch.device) -> Any: ...
+
+
+def merge(into: Tally, other: Tally) -> Tally:
+    for key, value in other.items():
+        if key in into:
+            into[key] += value
+        else:
+            into[key] = value
+    return into

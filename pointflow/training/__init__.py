@@ -1,0 +1,1 @@
+"""One loop for every task, on plain torch.distributed."""

@@ -1,0 +1,67 @@
+"""The work that each worker of a team runs, whether in this process or on Ray."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import nn
+
+from pointflow.data.shards import Shards
+from pointflow.records import Run
+from pointflow.tasks.task import Tally, Task
+from pointflow.training.events import Notify, Progress
+from pointflow.training.loop import Loop
+from pointflow.training.model_folder import SavedModel
+from pointflow.training.scoring import score
+from pointflow.training.team import Team
+
+
+@dataclass(frozen=True)
+class TrainingJob:
+    task: Task
+    shards: Shards
+    parent: SavedModel | None
+    checkpoints: Path
+    attempt: str
+
+    def __call__(self, team: Team, notify: Notify) -> list[tuple[Run, bytes]]:
+        """Each seed's record, and its weights as a safetensors file."""
+        trained = []
+        for seed in self.task.experiment.all_seeds:
+            run = Run(id=f"{self.attempt}-{seed}", seed=seed, started_ms=time.time_ns() // 10**6)
+            model = initial_model(self.task, self.parent, seed)
+            checkpoint = self.checkpoints / run.weights_file
+            run, weights = Loop(self.task, model, self.shards, run, checkpoint, team, notify).fit()
+            trained.append((run, safetensors.torch.save(weights)))
+        return trained
+
+
+def initial_model(task: Task, parent: SavedModel | None, seed: int) -> nn.Module:
+    """A follow-up starts from its parent's run of the same seed, or else from the first."""
+    torch.manual_seed(seed)
+    model = task.build_model()
+    if parent:
+        runs = parent.card.runs
+        run = next((run for run in runs if run.seed == seed), runs[0])
+        task.inherit(model, parent.weights(run), parent.card.facts)
+    return model
+
+
+@dataclass(frozen=True)
+class EvaluationJob:
+    saved: SavedModel
+    shards: Shards
+    samples: np.ndarray
+
+    def __call__(self, team: Team, notify: Notify) -> list[Tally]:
+        return [self._test(run, team, notify) for run in self.saved.card.runs]
+
+    def _test(self, run: Run, team: Team, notify: Notify) -> Tally:
+        def on_batch(done: int, total: int) -> None:
+            notify(Progress(run.seed, done, total))
+
+        task, model = self.saved.task(run), self.saved.model(run).to(team.device)
+        return score(task, model, self.shards, self.samples, team, testing=True, on_batch=on_batch)

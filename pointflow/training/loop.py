@@ -1,0 +1,140 @@
+"""The training loop."""
+
+import math
+import time
+from pathlib import Path
+
+import numpy as np
+from torch import nn
+
+from pointflow.data.shards import Shards
+from pointflow.errors import InputError
+from pointflow.records import Epoch, Metrics, Run
+from pointflow.tasks.task import Tally, Task, Weights
+from pointflow.training.checkpoints import Position, restore_checkpoint, save_checkpoint, snapshot
+from pointflow.training.events import Notify, Progress
+from pointflow.training.optimisers import apply_schedules
+from pointflow.training.sampling import Sampler, prefetched
+from pointflow.training.scoring import score
+from pointflow.training.stepping import Pass, Stepper
+from pointflow.training.team import Team
+
+CHECKPOINT_SECONDS = 600  # within an epoch; the end of each is saved too
+
+
+class Loop:
+    """Trains one seed, from its checkpoint if it has one."""
+
+    def __init__(
+        self,
+        task: Task,
+        model: nn.Module,
+        shards: Shards,
+        run: Run,
+        checkpoint: Path,
+        team: Team,
+        notify: Notify,
+    ) -> None:
+        self.task, self.shards, self.team = task, shards, team
+        self.checkpoint, self.notify = checkpoint, notify
+        self.settings = task.experiment.train
+        self.model = model.to(team.device)
+        self.stepper = Stepper(task, self.model, team)
+        training, self.validation = task.split(shards)
+        self.sampler = Sampler(training, self.settings.batch, run.seed)
+        self.position = Position(run=run)
+        self.best: Weights = {}
+        if checkpoint.exists():
+            self.position, self.best = restore_checkpoint(checkpoint, model, self.stepper.optimiser)
+        self.run = self.position.run
+        self.run.hardware = team.hardware
+        self.saved_at = time.monotonic()
+
+    def fit(self) -> tuple[Run, Weights]:
+        per_epoch = self.sampler.steps_per_epoch
+        steps = range(self.position.step, per_epoch * self.settings.epochs)
+        self.notify(self.run.model_copy(deep=True))
+        self.notify(Progress(self.run.seed, steps.start, steps.stop))
+        self.model.train()
+        clock = time.perf_counter()
+        for step, passes in zip(steps, prefetched(self._passes, steps), strict=True):
+            rate = apply_schedules(
+                self.model, self.stepper.optimiser, self.settings, step, per_epoch
+            )
+            self._record(self.stepper.step(passes) | {"lr": rate})
+            # The first step compiles kernels, which says nothing about throughput.
+            if step != steps.start or len(steps) == 1:
+                self.position.epoch_samples += self.sampler.batch
+                self.position.epoch_seconds += time.perf_counter() - clock
+            self.notify(Progress(self.run.seed, step + 1, steps.stop))
+            if (step + 1) % per_epoch == 0:
+                self._end_epoch()
+            elif time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+                self._save()
+            clock = time.perf_counter()
+
+        if self.best:
+            self.model.load_state_dict(self.best)
+        if len(self.validation):
+            self.run.calibration = self.task.calibrate(self._validate())
+        return self.run, snapshot(self.model)
+
+    def _passes(self, step: int) -> list[Pass]:
+        """This worker's parts of a step."""
+        each = self.settings.accumulate
+        parts = np.array_split(self.sampler.step_samples(step), self.team.size * each)
+        return [
+            (
+                self.task.batch(self.shards, parts[part], self.sampler.randoms(step, parts[part])),
+                self.sampler.torch_seed(step, part),
+            )
+            for part in range(self.team.rank * each, (self.team.rank + 1) * each)
+        ]
+
+    def _record(self, measured: Metrics) -> None:
+        position = self.position
+        if not all(map(math.isfinite, measured.values())):
+            raise InputError(
+                f"The loss or its gradient is not finite at step {position.step + 1} of seed "
+                f"{self.run.seed}. Lower train.lr, or set train.clip."
+            )
+        position.step += 1
+        for name, value in measured.items():
+            position.epoch_sums[name] = position.epoch_sums.get(name, 0.0) + value
+
+    def _end_epoch(self) -> None:
+        position, run, per_epoch = self.position, self.run, self.sampler.steps_per_epoch
+        epoch = position.step // per_epoch
+        metrics = {name: total / per_epoch for name, total in position.epoch_sums.items()}
+        if position.epoch_samples:
+            metrics["samples_per_s"] = position.epoch_samples / position.epoch_seconds
+        run.samples += position.epoch_samples
+        run.seconds += position.epoch_seconds
+        position.epoch_sums, position.epoch_samples, position.epoch_seconds = {}, 0, 0.0
+
+        scores = self.task.metrics(self._validate()) if len(self.validation) else {}
+        metrics |= {f"validation/{name}": value for name, value in scores.items()}
+        if not scores or self.settings.keep == "last":
+            run.kept_epoch = epoch
+        elif position.best_score is None or scores[self.task.headline] >= position.best_score:
+            run.kept_epoch, position.best_score = epoch, scores[self.task.headline]
+            self.best = snapshot(self.model)
+
+        now = time.time_ns() // 10**6
+        run.history.append(
+            Epoch(epoch=epoch, step=position.step, timestamp_ms=now, metrics=metrics)
+        )
+        self._save()
+        self.notify(run.model_copy(update={"history": list(run.history)}))
+
+    def _validate(self) -> Tally:
+        self.team.follow_leader(self.model)
+        tally = score(self.task, self.model, self.shards, self.validation, self.team, testing=False)
+        self.model.train()
+        return tally
+
+    def _save(self) -> None:
+        if self.team.leads:
+            optimiser = self.stepper.optimiser
+            save_checkpoint(self.checkpoint, self.position, self.model, optimiser, self.best)
+        self.saved_at = time.monotonic()

@@ -1,0 +1,59 @@
+"""The workers that run one job together. A team of one needs no process group."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+
+Value = TypeVar("Value")
+
+
+def default_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+@dataclass(frozen=True)
+class Team:
+    rank: int = 0
+    size: int = 1
+    device: torch.device = field(default_factory=default_device)
+
+    @property
+    def leads(self) -> bool:
+        return self.rank == 0
+
+    @property
+    def hardware(self) -> str:
+        if self.device.type == "cuda":
+            return f"{self.size} x {torch.cuda.get_device_name(self.device)}"
+        return f"{self.size} x {torch.get_num_threads()}-thread CPU"
+
+    def replicate(self, model: nn.Module) -> nn.Module:
+        """`model`, with its gradients averaged over the team."""
+        if self.size == 1:
+            return model
+        return DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
+
+    def follow_leader(self, model: nn.Module) -> None:
+        """Gives everyone the leader's running statistics, which are the ones that get saved."""
+        for buffer in model.buffers() if self.size > 1 else ():
+            dist.broadcast(buffer, src=0)
+
+    def sum(self, scalars: Mapping[str, Tensor | float]) -> dict[str, Tensor]:
+        totals = torch.empty(len(scalars), device=self.device)
+        for index, value in enumerate(scalars.values()):
+            totals[index] = value
+        if self.size > 1:
+            dist.all_reduce(totals)
+        return dict(zip(scalars, totals, strict=True))
+
+    def gather(self, value: Value) -> list[Value]:
+        """Everyone's value, in the order of their ranks."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            dist.all_gather_object(values, value)
+        return values
