@@ -25,6 +25,8 @@ def integer(name: str, value: Any, minimum: int) -> int:
         raise ValueError(f"{name} must be an integer, not {value!r}.") from None
     if whole < minimum:
         raise ValueError(f"{name} must be at least {minimum}, not {whole}.")
+    if whole > MAX_POINTS:
+        raise ValueError(f"{name} must be at most {MAX_POINTS}, not {whole}.")
     return whole
 
 
@@ -89,7 +91,6 @@ def paired_clouds(
     if queries is points and query_offsets is offsets:
         return bounds, bounds
     query_bounds = clouds(queries, query_offsets, QUERIES)
-    same_device(points=points, queries=queries)
     if len(bounds) != len(query_bounds):
         raise ValueError(
             "offsets and query_offsets must describe the same number of clouds, "
@@ -106,8 +107,8 @@ def _coordinates(name: str, points: Tensor) -> None:
     # On another device, reading the values would stall it.
     if not points.is_cpu or points.shape[0] == 0:
         return
-    low, high = torch.aminmax(points)
-    if not -MAX_COORDINATE <= low.item() <= high.item() <= MAX_COORDINATE:
+    values = points.numpy(force=True)
+    if not -MAX_COORDINATE <= values.min() <= values.max() <= MAX_COORDINATE:
         row = int((points.abs() <= MAX_COORDINATE).all(dim=1).byte().argmin())
         raise ValueError(
             f"{name} must be finite and within {MAX_COORDINATE:g} of the origin, "

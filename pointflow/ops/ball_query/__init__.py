@@ -30,6 +30,7 @@ def ball_query(
     """
     checks.layout(points, offsets, checks.POINTS)
     checks.layout(queries, query_offsets, checks.QUERIES)
+    checks.same_device(points=points, queries=queries)
     radius, k = checks.number("radius", radius), checks.integer("k", k, minimum=1)
     return _operator(points, queries, radius, k, offsets, query_offsets)
 

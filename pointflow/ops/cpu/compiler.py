@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+import numba.extending
 
 _HERE = Path(__file__).parent
 _SHARED_SOURCE = b"".join(path.read_bytes() for path in sorted(_HERE.glob("*.py")))
@@ -14,7 +15,7 @@ _VERSION = hashlib.sha256(_SHARED_SOURCE).hexdigest()[:8]
 
 
 def kernel(function: Callable[..., Any]) -> Any:
-    """Compiles a function that Python calls. It runs without the GIL, and is cached on disk."""
+    """Compiles a function that Python calls, or that allocates. It runs without the GIL."""
     # Numba watches only the file that defines a function, not the files of those it calls.
     # It names the cache entry after the function, so put their version in that name.
     function.__qualname__ += f"_{_VERSION}"
@@ -29,3 +30,8 @@ def inline(function: Callable[..., Any]) -> Any:
     return numba.njit(
         function, forceinline=True, error_model="numpy", no_cpython_wrapper=True, _nrt=False
     )
+
+
+def intrinsic(function: Callable[..., Any]) -> Any:
+    """Defines a function by the LLVM code it emits. Callers omit its first argument, `typing`."""
+    return numba.extending.intrinsic(function)

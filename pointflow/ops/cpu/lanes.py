@@ -13,18 +13,24 @@ import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, overload, register_model
+
+from pointflow.ops.cpu.compiler import intrinsic, kernel
 
 WIDTH = 16
+
+# Vectors exist only in compiled code, so to a type checker they can be anything.
+Vector = Any
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 
 
-def aligned(shape: tuple[int, ...], dtype: type[np.generic]) -> np.ndarray:
-    """An uninitialised array of `shape` vectors, none of which straddles a cache line needlessly."""
-    size = int(np.prod(shape)) * WIDTH * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
-    return np.ndarray((*shape, WIDTH), dtype, memory, -memory.ctypes.data % 64)
+@kernel
+def aligned(rows: int, dtype: Any) -> np.ndarray:
+    """An uninitialised (rows, 16) array that starts on a cache line, so that no load spans two."""
+    memory = np.empty((rows + 1) * WIDTH, dtype)
+    skip = -np.int64(memory.ctypes.data) % 64 // memory.itemsize
+    return memory[skip : skip + rows * WIDTH].reshape(rows, WIDTH)
 
 
 class Lanes(types.Type):
@@ -105,6 +111,22 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
     )
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Starts to bring the first 128 bytes of a row into the cache. It never faults."""
+
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        row = _row(context, builder, (array, index), values, Lanes(array.dtype))
+        row = builder.bitcast(row, cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [row.type, _INT32, _INT32, _INT32])
+        fetch = builder.module.declare_intrinsic("llvm.prefetch", [row.type], kind)
+        for offset in (0, 64, 127):
+            # To read, to keep in every level of the cache, as data.
+            builder.call(fetch, [builder.gep(row, [_INT64(offset)]), *map(_INT32, (0, 3, 1))])
+
+    return _lowering(types.void, (array, index), emit)
+
+
 # Lane by lane.
 
 
@@ -153,6 +175,15 @@ _define(operator.eq, _elementwise(_comparison("=="), types.boolean))
 
 minimum = _elementwise(_choice("<"))
 maximum = _elementwise(_choice(">"))
+
+
+@intrinsic
+def spread(typing: Any, value: Any) -> Any:
+    """A vector with `value` in every lane."""
+    lanes = Lanes(types.unliteral(value))
+    return _lowering(
+        lanes, (value,), lambda context, builder, x: _spread(context, builder, x, value, lanes)
+    )
 
 
 @intrinsic

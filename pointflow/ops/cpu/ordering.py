@@ -10,7 +10,7 @@ from pointflow.ops.cpu import threads
 from pointflow.ops.cpu.compiler import inline, kernel
 from pointflow.ops.cpu.lanes import WIDTH, lane, loader, maximum, minimum, store
 
-# Below this many points, sharing one cloud between threads costs more than it saves.
+# Below this many points, sharing the work between threads costs more than it saves.
 SHARED_FROM = 8192
 # Points looked at to choose a cell's axis.
 SAMPLES = 32
@@ -26,9 +26,10 @@ def kd_order(points: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     cells = offsets
     while len(points) > share and np.diff(cells).max() > share:
         middles = cells[1:].copy()
-        threads.run(_cut_cells, len(middles), records, cells, middles, True)
+        threads.run(_cut_cells, len(middles), 1, records, cells, middles, True)
         cells = np.union1d(cells, middles)
-    threads.run(_cut_cells, len(cells) - 1, records, cells, cells, False)
+    step = 1 if len(points) > SHARED_FROM else len(cells)
+    threads.run(_cut_cells, len(cells) - 1, step, records, cells, cells, False)
     return records
 
 
@@ -46,21 +47,23 @@ def _cut_cells(
     queue: np.ndarray, records: np.ndarray, cells: np.ndarray, middles: np.ndarray, once: bool
 ) -> None:
     """Cuts each cell down to tiles, or else just once, noting where in `middles`."""
-    stops = np.empty(64, np.int64)  # of the cells that enclose the current one
-    for job in threads.claim(queue):
-        start, stops[0], depth = cells[job], cells[job + 1], 0
-        while depth >= 0:
-            stop = stops[depth]
-            if stop - start <= WIDTH:
-                start, depth = stop, depth - 1
-                continue
-            middle = start + _left_size(stop - start)
-            _select(records, start, middle, stop, _widest_axis(records, start, stop))
-            if once:
-                middles[job] = middle
-                break
-            depth += 1
-            stops[depth] = middle
+    stops = np.empty(64, np.int64)
+    for begin, end in threads.claim(queue):
+        for cell in range(begin, end):
+            # `stops` is a stack: the current cell's end, on top of those of the cells around it.
+            start, stops[0], depth = cells[cell], cells[cell + 1], 0
+            while depth >= 0:
+                stop = stops[depth]
+                if stop - start <= WIDTH:
+                    start, depth = stop, depth - 1
+                    continue
+                middle = start + _left_size(stop - start)
+                _select(records, start, middle, stop, _widest_axis(records, start, stop))
+                if once:
+                    middles[cell] = middle
+                    break
+                depth += 1
+                stops[depth] = middle
 
 
 @inline

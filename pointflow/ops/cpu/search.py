@@ -6,8 +6,6 @@ of its nearest corner and its earliest index, which no point inside can beat. Th
 well, so a heap of duplicates costs no more than distinct points.
 """
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,6 +14,7 @@ from pointflow.ops.cpu import threads
 from pointflow.ops.cpu.compiler import inline, kernel
 from pointflow.ops.cpu.lanes import (
     WIDTH,
+    Vector,
     aligned,
     bits,
     first,
@@ -25,12 +24,22 @@ from pointflow.ops.cpu.lanes import (
     maximum,
     minimum,
     pack,
+    prefetch,
     shift,
     store,
     where,
 )
-from pointflow.ops.cpu.ordering import kd_order
-from pointflow.ops.cpu.tree import MAX_DEPTH, NO_INDEX, Tree, as_array, build, to_boxes, to_points
+from pointflow.ops.cpu.tree import (
+    MAX_DEPTH,
+    NO_INDEX,
+    Point,
+    Tree,
+    as_array,
+    build,
+    point,
+    to_boxes,
+    to_points,
+)
 
 # The key of distance inf and index -1, which is both the worst key and the padding.
 NOTHING = 0x7F800000_FFFFFFFF
@@ -60,8 +69,9 @@ def search(
         order = np.arange(len(centres), dtype=np.int32)
     indices = np.empty((len(centres), k), np.int64)
     distances = np.empty((len(centres), k if nearest else 0), np.float32)
-    jobs = -(-len(centres) // JOB)
-    threads.run(_search, jobs, tree, centres, bounds, order, limit, nearest, indices, distances)
+    threads.run(
+        _search, len(centres), JOB, tree, centres, bounds, order, limit, nearest, indices, distances
+    )
     return torch.from_numpy(indices), torch.from_numpy(distances)
 
 
@@ -79,19 +89,27 @@ def _search(
 ) -> None:
     k = indices.shape[1]
     # The best keys ascend to the very end of `best`, after at least one vector of filler.
-    best = np.full((1 + (k + WIDTH - 1) // WIDTH, WIDTH), -1, np.int64)
+    best = aligned(1 + (k + WIDTH - 1) // WIDTH, np.int64)
+    best.fill(-1)
     found = best.reshape(-1)[-k:]
-    path, waiting = np.empty(MAX_DEPTH, np.int64), np.empty((MAX_DEPTH, WIDTH), np.int64)
-    cloud = 0
-    for job in threads.claim(queue):
-        for position in range(job * JOB, min((job + 1) * JOB, len(queries))):
+    path, waiting = np.empty(MAX_DEPTH, np.int64), aligned(MAX_DEPTH, np.int64)
+    cloud, answered = 0, (-1, (np.float32(0), np.float32(0), np.float32(0)))
+    for start, stop in threads.claim(queue):
+        for position in range(start, stop):
             while position >= offsets[cloud + 1]:
                 cloud += 1
             row = order[position]
-            query = (queries[row, 0], queries[row, 1], queries[row, 2])
-            for rank in range(k):
-                found[rank] = NOTHING
-            _descend(tree, tree.roots[cloud], query, limit, nearest, best, path, waiting)
+            # In a large cloud the rows of the next query are not in the cache yet.
+            ahead = order[min(position + 1, len(order) - 1)]
+            prefetch(queries, ahead)
+            prefetch(indices, ahead)
+            prefetch(distances, ahead)
+            query = point(queries, row)
+            if (cloud, query) != answered:  # duplicates follow each other in the tree's order
+                answered = (cloud, query)
+                for rank in range(k):
+                    found[rank] = NOTHING
+                _descend(tree, tree.roots[cloud], query, limit, nearest, best, path, waiting)
             for rank in range(k):
                 indices[row, rank] = np.int32(found[rank])
             for rank in range(distances.shape[1]):
@@ -102,7 +120,7 @@ def _search(
 def _descend(
     tree: Tree,
     node: int,
-    query: Any,
+    query: Point,
     limit: float,
     nearest: bool,
     best: np.ndarray,
@@ -110,11 +128,12 @@ def _descend(
     waiting: np.ndarray,
 ) -> None:
     """Visits the children of each node in the order of their keys, while any can improve `best`."""
-    worst, depth = NOTHING, 0
+    tail, depth = load(best, len(best) - 1), 0  # for k up to 16, all of `best` is in registers
     keys = _keys(to_boxes(tree, node, query), load(tree.earliest, node), limit, nearest)
     while True:
-        if not bits(keys < worst):
+        if not bits(keys < lane(tail, WIDTH - 1)):
             if depth == 0:
+                store(best, len(best) - 1, tail)
                 return
             depth -= 1
             node, keys = path[depth], load(waiting, depth)
@@ -123,8 +142,8 @@ def _descend(
         child = tree.children[node, first(bits(chosen))]
         keys = where(chosen, NOTHING, keys)
         if child < 0:
-            points = to_points(tree, ~child, query), load(tree.indices, ~child)
-            worst = _admit(best, _keys(points[0], points[1], limit, nearest), worst)
+            squared, indices = to_points(tree.tiles, ~child, query), load(tree.indices, ~child)
+            tail = _admit(best, tail, _keys(squared, indices, limit, nearest))
         else:
             path[depth] = node
             store(waiting, depth, keys)
@@ -133,22 +152,27 @@ def _descend(
 
 
 @inline
-def _keys(squared: Any, indices: Any, limit: float, nearest: bool) -> Any:
+def _keys(squared: Vector, indices: Vector, limit: float, nearest: bool) -> Vector:
     return where(squared < limit, pack(squared * nearest, indices), NOTHING)
 
 
 @inline
-def _admit(best: np.ndarray, keys: Any, worst: int) -> int:
-    """Inserts the keys that beat the worst of `best`, and returns its new worst."""
-    better = bits(keys < worst)
-    last = len(best) - 1
+def _admit(best: np.ndarray, tail: Vector, keys: Vector) -> Vector:
+    """Inserts the keys that beat the worst so far. `tail` stands in for the last row of `best`."""
+    better = bits(keys < lane(tail, WIDTH - 1))
     while better:
         key = lane(keys, first(better))
         better &= better - 1
         before = load(best, 0)
-        for block in range(1, last + 1):
-            # Values below the key stay, the key takes the next place, and the rest move up.
-            current = load(best, block)
-            store(best, block, minimum(current, maximum(shift(before, current), key)))
+        for row in range(1, len(best) - 1):
+            current = load(best, row)
+            store(best, row, _insert(before, current, key))
             before = current
-    return best[last, WIDTH - 1]
+        tail = _insert(before, tail, key)
+    return tail
+
+
+@inline
+def _insert(before: Vector, current: Vector, key: int) -> Vector:
+    """Values below the key stay, the key takes the next place, and the rest move up a lane."""
+    return minimum(current, maximum(shift(before, current), key))

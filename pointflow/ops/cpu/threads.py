@@ -17,16 +17,21 @@ import torch
 from llvmlite import ir
 from numba import types
 from numba.core.imputils import RefType, iternext_impl
-from numba.extending import intrinsic, lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_model
+
+from pointflow.ops.cpu.compiler import intrinsic
 
 _Task = ctypes.CFUNCTYPE(None, ctypes.py_object)
 
 
-def run(kernel: Callable[..., None], jobs: int, *arguments: Any) -> None:
-    """Calls `kernel(queue, *arguments)` on each thread. The calls share out `jobs` by `claim`."""
-    queue = np.array([0, jobs])
+def run(kernel: Callable[..., None], items: int, step: int, *arguments: Any) -> None:
+    """Calls `kernel(queue, *arguments)` on each thread.
+
+    The calls share out `range(items)`, `step` at a time, with `for start, stop in claim(queue)`.
+    """
+    queue = np.array([0, max(1, step), items])
     threads = torch.get_num_threads()
-    if min(threads, jobs) <= 1:
+    if threads == 1 or items <= step:
         kernel(queue, *arguments)
         return
 
@@ -34,7 +39,7 @@ def run(kernel: Callable[..., None], jobs: int, *arguments: Any) -> None:
 
     def work() -> None:
         try:
-            if queue[0] < jobs:
+            if queue[0] < items:
                 kernel(queue, *arguments)
         except BaseException as error:  # it cannot pass through OpenMP
             errors.append(error)
@@ -44,7 +49,7 @@ def run(kernel: Callable[..., None], jobs: int, *arguments: Any) -> None:
         _openmp(_call, work, threads, 0)
     else:
         with ThreadPoolExecutor(threads - 1) as pool:
-            for _ in range(min(threads, jobs) - 1):
+            for _ in range(threads - 1):
                 pool.submit(work)
             work()
     if errors:
@@ -52,7 +57,7 @@ def run(kernel: Callable[..., None], jobs: int, *arguments: Any) -> None:
 
 
 class _Claims(types.SimpleIteratorType):
-    """The Numba type of `claim(queue)`: a pointer to the jobs taken, followed by their total."""
+    """The Numba type of `claim(queue)`: a pointer to the items taken, step and total."""
 
 
 @register_model(_Claims)
@@ -63,21 +68,24 @@ class _Model(models.PrimitiveModel):
 
 @intrinsic
 def claim(typing: Any, queue: Any) -> Any:
-    """Iterates, in ascending order, over the numbers of jobs that no other thread has taken."""
+    """Iterates, in ascending order, over (start, stop) of runs that no other thread has taken."""
 
     def emit(context: Any, builder: Any, _: Any, values: Any) -> Any:
         return context.make_array(queue)(context, builder, values[0]).data
 
-    return _Claims("claims", types.int64)(queue), emit
+    return _Claims("claims", types.UniTuple(types.int64, 2))(queue), emit
 
 
 @lower_builtin("iternext", _Claims)
 @iternext_impl(RefType.UNTRACKED)
-def _next_job(context: Any, builder: Any, _: Any, values: Any, result: Any) -> None:
-    taken, one = values[0], context.get_constant(types.int64, 1)
-    job = builder.atomic_rmw("add", taken, one, "monotonic")
-    result.set_valid(builder.icmp_signed("<", job, builder.load(builder.gep(taken, [one]))))
-    result.yield_(job)
+def _next_run(context: Any, builder: Any, signature: Any, values: Any, result: Any) -> None:
+    taken = values[0]
+    step, items = (builder.load(builder.gep(taken, [ir.IntType(64)(n)])) for n in (1, 2))
+    start = builder.atomic_rmw("add", taken, step, "monotonic")
+    stop = builder.add(start, step)
+    stop = builder.select(builder.icmp_signed("<", stop, items), stop, items)
+    result.set_valid(builder.icmp_signed("<", start, items))
+    result.yield_(context.make_tuple(builder, signature.args[0].yield_type, [start, stop]))
 
 
 def _find_openmp() -> Any:

@@ -4,19 +4,20 @@ Everything is stored by axis, so that one vector step measures a query against a
 against all the boxes of a node.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from torch import Tensor
 
-from pointflow.ops.cpu import threads
 from pointflow.ops.cpu.compiler import inline, kernel
-from pointflow.ops.cpu.lanes import WIDTH, aligned, highest, load, lowest, maximum, where
+from pointflow.ops.cpu.lanes import WIDTH, Vector, aligned, highest, load, lowest, maximum, where
 from pointflow.ops.cpu.ordering import kd_order
 
 # Levels of nodes that 2**31 points need.
 MAX_DEPTH = 7
 NO_INDEX = 2**31 - 1
+
+Point = tuple[float, float, float]
 
 
 class Tree(NamedTuple):
@@ -37,31 +38,35 @@ def as_array(points: Tensor) -> np.ndarray:
 
 def build(points: np.ndarray, offsets: np.ndarray) -> Tree:
     """Indexes packed clouds."""
-    starts = _allot(offsets)
-    tiles, nodes = starts[-1].tolist()
-    tree = Tree(
-        tiles=aligned((tiles, 3), np.float32),
-        indices=aligned((tiles,), np.int32),
-        boxes=aligned((nodes, 6), np.float32),
-        earliest=aligned((nodes,), np.int32),
-        children=np.empty((nodes, WIDTH), np.int32),
-        roots=starts[1:, 1] - 1,
-    )
-    threads.run(_assemble, len(offsets) - 1, tree, kd_order(points, offsets), offsets, starts)
-    return tree
+    return _assemble(kd_order(points, offsets), offsets)
+
+
+@kernel
+def tiled(points: np.ndarray, spare: int) -> np.ndarray:
+    """(N, 3) -> tiles in storage order, then `spare` empty ones, for searches that use no tree."""
+    count = _groups(len(points)) + spare
+    tiles = aligned(count * 3, np.float32).reshape(count, 3, WIDTH)
+    _lay_out(points, 0, len(points), tiles, 0, count)
+    return tiles
 
 
 @inline
-def to_points(tree: Tree, tile: int, query: Any) -> Any:
-    """Squared distances from an (x, y, z) to the points of a tile."""
-    x = load(tree.tiles, (tile, 0)) - query[0]
-    y = load(tree.tiles, (tile, 1)) - query[1]
-    z = load(tree.tiles, (tile, 2)) - query[2]
+def point(points: np.ndarray, row: int) -> Point:
+    """A row of an (N, 3) array, in registers."""
+    return points[row, 0], points[row, 1], points[row, 2]
+
+
+@inline
+def to_points(tiles: np.ndarray, tile: int, query: Point) -> Vector:
+    """Squared distances from a query to the points of a tile."""
+    x = load(tiles, (tile, 0)) - query[0]
+    y = load(tiles, (tile, 1)) - query[1]
+    z = load(tiles, (tile, 2)) - query[2]
     return x * x + y * y + z * z
 
 
 @inline
-def to_boxes(tree: Tree, node: int, query: Any) -> Any:
+def to_boxes(tree: Tree, node: int, query: Point) -> Vector:
     """Squared distances to a node's boxes. Rounding is monotonic, so no point inside is nearer."""
     x = _outside(tree.boxes, node, 0, query[0])
     y = _outside(tree.boxes, node, 1, query[1])
@@ -70,7 +75,7 @@ def to_boxes(tree: Tree, node: int, query: Any) -> Any:
 
 
 @inline
-def _outside(boxes: np.ndarray, node: int, axis: int, value: float) -> Any:
+def _outside(boxes: np.ndarray, node: int, axis: int, value: float) -> Vector:
     below, above = load(boxes, (node, axis)) - value, value - load(boxes, (node, axis + 3))
     return maximum(maximum(below, above), 0)
 
@@ -81,51 +86,73 @@ def _groups(count: int) -> int:
     return max(1, (count + WIDTH - 1) // WIDTH)
 
 
+@inline
+def _nodes_over(tiles: int) -> int:
+    nodes = level = _groups(tiles)
+    while level > 1:
+        level = _groups(level)
+        nodes += level
+    return nodes
+
+
 @kernel
-def _allot(offsets: np.ndarray) -> np.ndarray:
-    """(B + 1, 2): where each cloud's tiles and nodes start."""
-    starts = np.zeros((len(offsets), 2), np.int64)
+def _assemble(records: np.ndarray, offsets: np.ndarray) -> Tree:
+    tiles = nodes = 0
     for cloud in range(len(offsets) - 1):
-        tiles = _groups(offsets[cloud + 1] - offsets[cloud])
-        nodes = level = _groups(tiles)
-        while level > 1:
-            level = _groups(level)
-            nodes += level
-        starts[cloud + 1, 0] = starts[cloud, 0] + tiles
-        starts[cloud + 1, 1] = starts[cloud, 1] + nodes
-    return starts
+        count = _groups(offsets[cloud + 1] - offsets[cloud])
+        tiles, nodes = tiles + count, nodes + _nodes_over(count)
+    tree = Tree(
+        aligned(tiles * 3, np.float32).reshape(tiles, 3, WIDTH),
+        aligned(tiles, np.int32),
+        aligned(nodes * 6, np.float32).reshape(nodes, 6, WIDTH),
+        aligned(nodes, np.int32),
+        aligned(nodes, np.int32),
+        np.empty(len(offsets) - 1, np.int64),
+    )
+
+    indices, slots = records.view(np.int32), tree.indices.reshape(-1)
+    tile = node = 0
+    for cloud in range(len(offsets) - 1):
+        start, stop = offsets[cloud], offsets[cloud + 1]
+        count = _groups(stop - start)
+        _lay_out(records, start, stop, tree.tiles, tile, count)
+        for slot in range(count * WIDTH):
+            row = start + slot
+            slots[tile * WIDTH + slot] = indices[row, 3] if row < stop else NO_INDEX
+        tree.roots[cloud] = _enclose(tree, tile, tile + count, node)
+        tile, node = tile + count, tree.roots[cloud] + 1
+    return tree
 
 
-@kernel
-def _assemble(
-    queue: np.ndarray, tree: Tree, records: np.ndarray, offsets: np.ndarray, starts: np.ndarray
+@inline
+def _lay_out(
+    points: np.ndarray, row: int, stop: int, tiles: np.ndarray, first_tile: int, count: int
 ) -> None:
-    """Fills in each cloud's tiles, then its nodes, a level at a time, ending with the root."""
-    indices = records.view(np.int32)
-    for cloud in threads.claim(queue):
-        row, stop = offsets[cloud], offsets[cloud + 1]
-        for tile in range(starts[cloud, 0], starts[cloud + 1, 0]):
-            for slot in range(WIDTH):
-                for axis in range(3):
-                    tree.tiles[tile, axis, slot] = records[row, axis] if row < stop else np.inf
-                tree.indices[tile, slot] = indices[row, 3] if row < stop else NO_INDEX
-                row += 1
+    for tile in range(first_tile, first_tile + count):
+        for slot in range(WIDTH):
+            for axis in range(3):
+                tiles[tile, axis, slot] = points[row, axis] if row < stop else np.inf
+            row += 1
 
-        child, stop, node = starts[cloud, 0], starts[cloud + 1, 0], starts[cloud, 1]
-        over_tiles = True
-        while node <= tree.roots[cloud]:
-            level = node
-            while child < stop:
-                for slot in range(WIDTH):
-                    if child >= stop:
-                        _leave_empty(tree, node, slot)
-                    elif over_tiles:
-                        _enclose_tile(tree, node, slot, child)
-                    else:
-                        _enclose_node(tree, node, slot, child)
-                    child += 1
-                node += 1
-            child, stop, over_tiles = level, node, False
+
+@inline
+def _enclose(tree: Tree, child: int, stop: int, node: int) -> int:
+    """Builds levels of nodes, from `node` on, over tiles `child` to `stop`. Returns the root."""
+    over_tiles = True
+    while over_tiles or stop - child > 1:
+        level = node
+        while child < stop:
+            for slot in range(WIDTH):
+                if child >= stop:
+                    _leave_empty(tree, node, slot)
+                elif over_tiles:
+                    _enclose_tile(tree, node, slot, child)
+                else:
+                    _enclose_node(tree, node, slot, child)
+                child += 1
+            node += 1
+        child, stop, over_tiles = level, node, False
+    return child
 
 
 @inline

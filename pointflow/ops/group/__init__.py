@@ -26,21 +26,18 @@ def group(values: Tensor, indices: Tensor) -> Tensor:
     return _gather(values, indices)
 
 
-def _check_range(indices: Tensor, rows: int) -> None:
-    # On another device, reading the values would stall it.
-    if indices.is_cpu and indices.numel():
-        low, high = (int(bound) for bound in torch.aminmax(indices))
-        if low < -1 or high >= rows:
-            raise ValueError(f"indices must be from -1 to {rows - 1}, but span {low} to {high}.")
-
-
 def _run_gather(values: Tensor, indices: Tensor) -> Tensor:
-    _check_range(indices, values.shape[0])
+    # On another device, reading the indices would stall it.
+    if indices.is_cpu and indices.numel():
+        low, high, last = indices.numpy().min(), indices.numpy().max(), values.shape[0] - 1
+        if low < -1 or high > last:
+            raise ValueError(f"indices must be from -1 to {last}, but span {low} to {high}.")
     return dispatch.backend(__name__, values.device).gather(values, indices)
 
 
 def _run_scatter(grouped: Tensor, indices: Tensor, rows: int) -> Tensor:
-    _check_range(indices, rows)
+    if grouped.shape[:-1] != indices.shape:
+        raise ValueError(f"Cannot scatter {grouped.shape} by indices of {indices.shape}.")
     return dispatch.backend(__name__, grouped.device).scatter(grouped, indices, rows)
 
 

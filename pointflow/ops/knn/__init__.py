@@ -34,6 +34,7 @@ def knn(
     checks.layout(points, offsets, checks.POINTS)
     if queries is not None:
         checks.layout(queries, query_offsets, checks.QUERIES)
+        checks.same_device(points=points, queries=queries)
     elif query_offsets is not None:
         raise ValueError("query_offsets was given without queries.")
     k = checks.integer("k", k, minimum=1)
