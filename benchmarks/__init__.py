@@ -1,0 +1,1 @@
+"""Compares pointflow with the fastest alternatives. Run `python -m benchmarks [NAME...]`."""

@@ -1,0 +1,33 @@
+"""Runs the named benchmarks, or all of them."""
+
+import argparse
+import importlib
+
+# Each is a module with a TITLE, a TARGET and a function `contests()`.
+BENCHMARKS = ("knn", "ball_query", "fps")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    parser.add_argument("--case", default="", help="only the cases whose name contains this")
+    arguments = parser.parse_args()
+    for name in arguments.names:
+        if name not in BENCHMARKS:
+            parser.error(f"there is no benchmark {name!r}; choose from {', '.join(BENCHMARKS)}")
+
+    # These imports take seconds, so they wait until the arguments are known to be good.
+    from benchmarks import report
+    from benchmarks.timing import hold
+
+    report.machine()
+    for name in arguments.names or BENCHMARKS:
+        benchmark = importlib.import_module(f"benchmarks.{name}")
+        print(f"\n{benchmark.TITLE}. Target: {benchmark.TARGET}x the best peer.")
+        for contest in benchmark.contests():
+            if arguments.case in contest.name:
+                report.contest(contest.name, hold(contest), benchmark.TARGET)
+
+
+if __name__ == "__main__":
+    main()

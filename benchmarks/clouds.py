@@ -1,0 +1,81 @@
+"""The clouds that the operators are timed on, generated and real."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import laspy
+import numpy as np
+import scipy.io
+import torch
+from torch import Tensor
+
+
+@dataclass
+class Batch:
+    """Clouds as the peers take them, one (N, 3) float32 array each, and the same packed."""
+
+    name: str
+    clouds: list[np.ndarray]
+
+    def __post_init__(self) -> None:
+        self.clouds = [
+            cloud.astype(np.float32, order="C").view(np.float32) for cloud in self.clouds
+        ]
+        self.points: Tensor = torch.from_numpy(np.concatenate(self.clouds))
+        self.offsets: Tensor = torch.tensor([0, *map(len, self.clouds)]).cumsum(0)
+
+    def __str__(self) -> str:
+        several = f"{len(self.clouds)} x " if len(self.clouds) > 1 else ""
+        return f"{self.name}, {several}{len(self.clouds[0]):,}"
+
+
+def batches() -> Iterator[Batch]:
+    """Every case. The kernels were not tuned on those marked "held out"."""
+    yield from _generated()
+    if folder := os.environ.get("POINTFLOW_TEST_DATA"):
+        yield from _real(Path(folder))
+    else:
+        print("\nReal clouds skipped: POINTFLOW_TEST_DATA is not set.")
+
+
+def uniform(size: int, clouds: int = 1) -> Batch:
+    """Points in the unit cube."""
+    return Batch("uniform", list(np.random.default_rng(size).random((clouds, size, 3))))
+
+
+def far_from(batch: Batch, count: int) -> Batch:
+    """Queries all round a cloud of unit size, a hundred times as far away as it is wide."""
+    directions = np.random.default_rng(0).normal(size=(count, 3))
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    return Batch("far queries", [cloud.mean(axis=0) + 100 * directions for cloud in batch.clouds])
+
+
+def _generated() -> Iterator[Batch]:
+    yield uniform(1024)
+    yield uniform(1024, clouds=32)
+    yield Batch("uniform (held out)", uniform(7_000, clouds=3).clouds)
+    yield uniform(80_000)
+    yield uniform(1_000_000)
+
+    random, size = np.random.default_rng(0), 30_000
+    cluster = random.integers(30, size=size)
+    centres, spreads = random.random((30, 3)), np.geomspace(1e-4, 1e-1, 30)[:, None]
+    yield Batch("clustered", [centres[cluster] + spreads[cluster] * random.normal(size=(size, 3))])
+    yield Batch("planar", [random.random((size, 2)) @ np.array([[1, 0, 0.5], [0, 1, 0.3]])])
+    yield Batch("duplicates", [random.random((size // 100, 3)).repeat(100, axis=0)])
+
+
+def _real(folder: Path) -> Iterator[Batch]:
+    shapes = sorted(folder.glob("modelnet40/*/test/*.npy"))[::77][:32]
+    yield Batch("ModelNet40 (held out)", [np.load(path) for path in shapes])
+
+    with np.load(folder / "sunrgbd/votenet_prepared/000001_pc.npz") as sampled:
+        yield Batch("SUN RGB-D, sampled", [sampled["pc"][:, :3]])
+
+    frame = scipy.io.loadmat(folder / "sunrgbd/sunrgbd_trainval/depth/000003.mat")
+    yield Batch("SUN RGB-D, whole frame (held out)", [frame["instance"][:, :3]])
+
+    xyz = laspy.read(min(folder.glob("lidar/train/*.laz"))).xyz
+    yield Batch("airborne lidar (held out)", [xyz - xyz.min(axis=0)])

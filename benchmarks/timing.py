@@ -1,0 +1,118 @@
+"""The method: find each peer's best settings, check its results, then time everyone in turn."""
+
+import ctypes
+import gc
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+Call = Callable[[], Any]
+
+# Each timing repeats a call for at least this many seconds.
+SHORTEST = 0.02
+# Idle OpenMP and TBB threads spin for some milliseconds, which would slow the next contender.
+REST = 0.015
+# Rounds go on for this many seconds, within these numbers.
+BUDGET = 1.0
+FEWEST_ROUNDS, MOST_ROUNDS = 3, 7
+
+
+@dataclass
+class Peer:
+    name: str
+    run: Callable[..., Any]  # takes its settings by name
+    choices: dict[str, Sequence[Any]]  # the values worth trying for each, likeliest first
+    agrees: Callable[[Any, Any], bool]  # (our result, its result)
+
+
+@dataclass
+class Contest:
+    name: str
+    ours: Call
+    peers: list[Peer]
+
+
+@dataclass
+class Result:
+    name: str
+    settings: dict[str, Any]
+    times: list[float]
+    peak_bytes: int | None
+
+    @property
+    def seconds(self) -> float:
+        return statistics.median(self.times)
+
+
+def hold(contest: Contest) -> list[Result]:
+    """Our result, then each peer's at its best settings."""
+    gc.disable()  # as timeit does: a collection would mostly walk torch's own objects
+    calls = [contest.ours]
+    contest.ours()  # compiles
+    tuned = [_best_settings(peer) for peer in contest.peers]
+
+    # The first round also checks the outputs and measures memory.
+    expected, seconds, peak = _watch(contest.ours)
+    results = [Result("pointflow", {}, [seconds], peak)]
+    for peer, settings in zip(contest.peers, tuned, strict=True):
+        calls.append(partial(peer.run, **settings))
+        found, seconds, peak = _watch(calls[-1])
+        if not peer.agrees(expected, found):
+            sys.exit(f"{contest.name}: {peer.name} with {settings} disagrees with pointflow.")
+        results.append(Result(peer.name, settings, [seconds], peak))
+        del found
+
+    end = time.perf_counter() + BUDGET
+    while len(results[0].times) < (MOST_ROUNDS if time.perf_counter() < end else FEWEST_ROUNDS):
+        for result, call in zip(results, calls, strict=True):
+            result.times.append(_seconds(call))
+    gc.enable()
+    return results
+
+
+def _best_settings(peer: Peer) -> dict[str, Any]:
+    """Tries each value of one setting after another, keeping whatever is faster."""
+    best = {name: values[0] for name, values in peer.choices.items()}
+    changes = [{name: value} for name, values in peer.choices.items() for value in values[1:]]
+    fastest = _seconds(partial(peer.run, **best)) if changes else 0
+    for change in changes:
+        seconds = _seconds(partial(peer.run, **best | change))
+        if seconds < fastest:
+            best, fastest = best | change, seconds
+    return best
+
+
+def _seconds(call: Call) -> float:
+    time.sleep(REST)
+    times: list[float] = []
+    while sum(times) < SHORTEST:
+        start = time.perf_counter()
+        result = call()
+        times.append(time.perf_counter() - start)
+        del result
+    return statistics.median(times)
+
+
+def _watch(call: Call) -> tuple[Any, float, int | None]:
+    """One call's output, its time, and how far it raised resident memory, if Linux can say."""
+    time.sleep(REST)
+    try:
+        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or freed pages would be reused unseen
+        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+        before = _high_water_mark()
+    except OSError:
+        before = None
+    start = time.perf_counter()
+    output = call()
+    seconds = time.perf_counter() - start
+    return output, seconds, None if before is None else max(0, _high_water_mark() - before)
+
+
+def _high_water_mark() -> int:
+    status = Path("/proc/self/status").read_text()
+    return int(status.partition("VmHWM:")[2].split()[0]) * 1024
