@@ -1,4 +1,5 @@
 import os
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,3 +15,32 @@ def real_data():
     if not folder:
         pytest.skip("needs real data: set POINTFLOW_TEST_DATA")
     return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def no_outside_store(monkeypatch):
+    for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "DVC_STAGE"):
+        monkeypatch.delenv(name, raising=False)
+
+
+@pytest.fixture(scope="session")
+def ingested(tmp_path_factory):
+    from pointflow.runtime.mlflow_mirror import Mirror
+    from pointflow.stages.generate import generate
+    from pointflow.stages.ingest import ingest
+    from tests.projects import write_params
+
+    project = write_params(tmp_path_factory.mktemp("ingested"))
+    generate(project, "furniture")
+    ingest(project, "furniture")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("MLFLOW_TRACKING_URI", raising=False)
+        with Mirror(project):  # creating a store takes seconds, and copying one does not
+            pass
+    return project.root
+
+
+@pytest.fixture
+def root(ingested, tmp_path):
+    """A project with the furniture's shards, and no experiments yet."""
+    return shutil.copytree(ingested, tmp_path / "project")

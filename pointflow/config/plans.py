@@ -15,7 +15,7 @@ def generate_plan(generated: GeneratedSettings) -> Plan:
 
 
 def ingest_plan(dataset: DatasetSettings) -> Plan:
-    return _plan("ingest", dataset.resolved(), dataset.reader.module, "pointflow.data.formats.*")
+    return _plan("ingest", dataset.resolved(), dataset.reader.module)
 
 
 def train_plan(experiment: Experiment) -> Plan:
@@ -33,7 +33,7 @@ def all_plans(params: Params) -> dict[str, Plan]:
         **{f"ingest/{name}": ingest_plan(each) for name, each in params.datasets.items()},
         **{f"train/{name}": train_plan(each) for name, each in params.experiments.items()},
         **{f"evaluate/{name}": evaluate_plan(each) for name, each in params.experiments.items()},
-        "compare": _plan("compare", list(params.experiments), "pointflow.report.*"),
+        "compare": _plan("compare", list(params.experiments)),
     }
 
 

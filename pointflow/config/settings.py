@@ -64,13 +64,14 @@ def choose(table: Mapping[str, Entry], name: object, where: str) -> Entry:
 
 
 def _explain(errors: list[ErrorDetails], values: Any, where: str) -> InputError:
-    """Describes the first faulty key. A union gives one error for each of its members."""
-    key = _key_of(errors[0], values)
-    error, context = errors[0], errors[0].get("ctx", {})
+    """Describes one faulty key. Each member of a union gives an error: the deepest fits best."""
+    error = max(errors, key=lambda each: len(_key_of(each, values)))
+    key, context = _key_of(error, values), error.get("ctx", {})
     if error["type"] == "unknown_key":
         key, problem = [*key, str(context["key"])], error["msg"]
     elif error["type"] == "missing":
-        key, problem = [*key, str(error["loc"][-1])], "is required."
+        key, found = [*key, str(error["loc"][-1])], ", ".join(map(str, error["input"]))
+        problem = f"is required (found: {found})." if found else "is required."
     elif error["type"] == "value_error":
         problem = str(context["error"])
     else:

@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import sys
-import sysconfig
 from collections.abc import Iterable, Iterator
 from functools import cache
 from importlib.util import find_spec, resolve_name
@@ -22,18 +21,9 @@ def source_digest(modules: Iterable[str]) -> str:
 
 
 def source_files(modules: Iterable[str]) -> dict[str, Path]:
-    """`modules` and all that they import, short of third-party libraries.
-
-    `package.*` stands for every file in a package, for those that are loaded by name.
-    """
+    """`modules` and all that they import, short of third-party libraries."""
     files: dict[str, Path] = {}
-    pending = []
-    for module in modules:
-        if module.endswith(".*"):
-            files |= _templates(module[:-2])
-            pending += _members(module[:-2])
-        else:
-            pending.append(module)
+    pending = list(modules)
     named = {module.partition(".")[0] for module in pending}
     while pending:
         module = pending.pop()
@@ -43,6 +33,8 @@ def source_files(modules: Iterable[str]) -> dict[str, Path]:
             continue
         if (package in named or _is_users_code(package)) and (path := _locate(module)):
             files[module] = path
+            if (template := path.with_suffix(".html")).exists():
+                files[f"{module}.html"] = template
             pending += [module.rpartition(".")[0] or module, *_imports(module, path)]
     return files
 
@@ -50,20 +42,6 @@ def source_files(modules: Iterable[str]) -> dict[str, Path]:
 def _digest(path: Path) -> str:
     # Git may check the same file out with either line ending.
     return hashlib.sha256(path.read_bytes().replace(b"\r\n", b"\n")).hexdigest()
-
-
-def _folder(package: str) -> Path:
-    path = _locate(package)
-    assert path, package
-    return path.parent
-
-
-def _members(package: str) -> list[str]:
-    return [f"{package}.{path.stem}" for path in _folder(package).glob("[!_]*.py")]
-
-
-def _templates(package: str) -> dict[str, Path]:
-    return {f"{package}/{path.name}": path for path in _folder(package).glob("*.html")}
 
 
 @cache
@@ -78,7 +56,7 @@ def _roots(package: str) -> list[Path]:
 def _is_users_code(package: str) -> bool:
     if package in sys.stdlib_module_names:
         return False
-    installed = {"site-packages", "dist-packages", Path(sysconfig.get_path("purelib")).name}
+    installed = {"site-packages", "dist-packages"}
     return any(installed.isdisjoint(root.parts) for root in _roots(package))
 
 
@@ -94,7 +72,15 @@ def _locate(module: str) -> Path | None:
 
 def _imports(module: str, path: Path) -> list[str]:
     package = module if path.name == "__init__.py" else module.rpartition(".")[0]
-    return _imported_names(path.read_bytes(), str(path), package)
+    source = path.read_bytes()
+    names = _imported_names(source, str(path), package)
+    if package and b"import_module(" in source:
+        # It imports by a computed name, so anything in its package may be in use.
+        members = (
+            each.relative_to(path.parent).with_suffix("") for each in path.parent.rglob("*.py")
+        )
+        return [*names, *(".".join([package, *member.parts]) for member in members)]
+    return names
 
 
 @cache

@@ -16,7 +16,7 @@ def augment(shape: Shape, random: np.random.Generator, settings: ShapeAugmentati
     if settings.tilt:
         for axis, angle in enumerate(_clipped_normal(random, 3, settings.tilt, sigmas=3)):
             matrix = matrix @ rotation(axis, angle)
-    matrix = matrix * random.uniform(*settings.scale, size=3 if settings.stretch else 1)
+    matrix = matrix * _scales(random, settings)
 
     shape = transform(shape, matrix, order)
     shape["xyz"] += random.uniform(-settings.shift, settings.shift, 3).astype(np.float32)
@@ -36,7 +36,7 @@ def vote(shape: Shape, number: int, votes: int, trained_with: ShapeAugmentation)
     if trained_with.rotate:
         matrix = rotation(2, 2 * np.pi * number / votes)
     else:
-        matrix = np.eye(3) * random.uniform(*trained_with.scale, 3 if trained_with.stretch else 1)
+        matrix = np.eye(3) * _scales(random, trained_with)
     return transform(shape, matrix, random.permutation(len(shape["xyz"])))
 
 
@@ -57,6 +57,11 @@ def rotation(axis: int, angle: float) -> np.ndarray:
     matrix[first, first] = matrix[second, second] = np.cos(angle)
     matrix[first, second], matrix[second, first] = np.sin(angle), -np.sin(angle)
     return matrix
+
+
+def _scales(random: np.random.Generator, settings: ShapeAugmentation) -> np.ndarray:
+    low, high = settings.scale
+    return random.uniform(low, high, size=3 if settings.stretch else 1)
 
 
 def _clipped_normal(

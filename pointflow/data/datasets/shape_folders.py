@@ -29,14 +29,16 @@ class ShapeFolders(Dataset):
         self.settings = ShapeFolderSettings(**options)
 
     def survey(self) -> Survey:
+        files = [file.relative_to(self.path) for file in _files(self.path)]
+        usable = {file for file in files if file.suffix.lower() in formats.SUFFIXES}
+        # One top folder called "train" among others is a class of vehicles.
+        splits_lead = all(file.parts[0].lower() in _SPLITS for file in usable if file.parent.name)
         found, skipped = [], []
-        for file in _files(self.path):
-            relative = file.relative_to(self.path)
-            class_name, split = _class_and_split(relative)
-            if class_name and file.suffix.lower() in formats.SUFFIXES:
-                found.append((class_name, Source(file, relative.as_posix(), split)))
+        for file in files:
+            if file in usable and (place := self._place(file, splits_lead)):
+                found.append((place[0], Source(self.path / file, file.as_posix(), place[1])))
             else:
-                skipped.append(relative)
+                skipped.append(file)
         classes = sorted({class_name for class_name, _ in found})
         self._check_layout(classes, skipped)
         labels = {class_name: label for label, class_name in enumerate(classes)}
@@ -60,6 +62,24 @@ class ShapeFolders(Dataset):
         name = str(self.path / source.name)
         shape = to_shape(cloud, name, self.settings.points, self.settings.normals, up, shuffled)
         return {"name": source.name, "split": source.split, "label": source.label, **shape}
+
+    def _place(self, file: Path, splits_lead: bool) -> tuple[str, str] | None:
+        """A file's class and split."""
+        folders = file.parts[:-1]
+        splits = [_SPLITS.get(name.lower(), _UNSPLIT) for name in folders]
+        if splits_lead:
+            return (folders[1], splits[0]) if len(folders) > 1 else None
+        if any(splits[2:]):
+            raise InputError(
+                f"{self.path} seems to be one folder too high, since it holds {file}. "
+                "Set the dataset's `path` to the folder of class folders."
+            )
+        if splits and splits[0] and splits[0] != "train":
+            raise InputError(
+                f"{self.path} has a split folder, {folders[0]}, beside class folders. "
+                "Put the splits inside the classes, or the classes inside the splits."
+            )
+        return (folders[0], splits[1] if len(folders) > 1 else _UNSPLIT) if folders else None
 
     def _check_layout(self, classes: list[str], skipped: list[Path]) -> None:
         if not classes:
@@ -96,19 +116,12 @@ class ShapeFolders(Dataset):
         return [replace(each, split=splits.get(each.name, each.split)) for each in sources], notes
 
 
-def is_litter(path: Path) -> bool:
+def _is_litter(path: Path) -> bool:
     """What operating systems and archivers leave behind."""
     return path.name.startswith(".") or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
 def _files(folder: Path) -> Iterator[Path]:
     for path in sorted(folder.iterdir()):
-        if not is_litter(path):
+        if not _is_litter(path):
             yield from _files(path) if path.is_dir() else [path]
-
-
-def _class_and_split(relative: Path) -> tuple[str | None, str]:
-    folders = relative.parts[:-1]
-    names = [name for name in folders if name.lower() not in _SPLITS]
-    splits = [_SPLITS[name.lower()] for name in folders if name.lower() in _SPLITS]
-    return (names[0] if names else None), (splits[0] if splits else _UNSPLIT)

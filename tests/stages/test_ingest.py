@@ -1,0 +1,66 @@
+import itertools
+from contextlib import nullcontext
+from types import SimpleNamespace
+
+import pytest
+
+from pointflow.data.shards import Shards
+from pointflow.runtime import parallel
+from pointflow.stages.ingest import ingest
+from tests.projects import run, write_params
+
+OWN_DATASET = """
+import numpy as np
+from pointflow.data.datasets import Dataset, Source, Survey
+
+class Lines(Dataset):
+    def __init__(self, path, length=2):
+        self.path, self.length = path, length
+
+    def survey(self):
+        return Survey([Source(self.path / "params.yaml", "only", "train", 1)], ["a", "b"])
+
+    def rows(self, source):
+        xyz = np.ones((self.length, 3), np.float32)
+        yield {"name": source.name, "split": source.split, "label": source.label, "xyz": xyz}
+"""
+
+
+def test_manifest_describes_the_generated_furniture(ingested):
+    manifest = Shards(ingested / "data/shards/furniture").manifest
+    assert manifest.counts == {"test": 27, "train": 72}
+    assert manifest.generated and manifest.classes[:2] == ["bed", "bench"]
+
+
+def test_a_users_own_dataset_is_named_in_params(tmp_path):
+    (tmp_path / "own_lines.py").write_text(OWN_DATASET)
+    dataset = {"format": "own_lines:Lines", "path": ".", "length": 5}
+    ingest(write_params(tmp_path, datasets={"own": dataset}), "own")
+    shards = Shards(tmp_path / "data/shards/own")
+    assert shards[0]["xyz"].shape == (5, 3) and not shards.manifest.generated
+
+
+@pytest.mark.parametrize(("count", "here"), [(20, 20), (40, 3)])
+def test_ray_starts_only_when_it_repays_its_start(monkeypatch, count, here):
+    """Each item takes a second by this clock, and two cores would halve what is left."""
+    monkeypatch.setattr(parallel, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    monkeypatch.setattr(parallel.pyarrow, "cpu_count", lambda: 2)
+    monkeypatch.setattr(parallel, "local_ray", lambda cpus: nullcontext())
+    monkeypatch.setattr(parallel, "_map_on_ray", lambda _, items, *more: items)
+    mapped = list(parallel.parallel_map(str, range(count), [1] * count, "auto"))
+    assert mapped == [*map(str, range(here)), *range(here, count)]
+
+
+@pytest.mark.slow
+def test_ray_workers_write_the_same_bytes_and_give_the_same_errors(root, ingested):
+    def shard_bytes(project):
+        return {path.name: path.read_bytes() for path in project.glob("data/shards/furniture/*")}
+
+    write_params(root, runtime={"workers": 2})
+    run(root, "rm -r data/shards && pointflow ingest furniture")
+    assert shard_bytes(root) == shard_bytes(ingested)
+
+    (root / "data/raw/furniture/table/test/table_0011.off").write_text("OFF\n8 12 0\n0 0")
+    [message] = run(root, "pointflow ingest furniture", code=1).splitlines()
+    assert message.startswith("Error: data/raw/furniture/table/test/table_0011.off")
+    assert shard_bytes(root) == shard_bytes(ingested)
