@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from pointflow.errors import InputError
+from pointflow.runtime.process import spin_briefly
 
 if TYPE_CHECKING:
     from pointflow.config.project import Project
@@ -101,6 +102,7 @@ def _project() -> "Project":
 def main() -> None:
     # Unwind as Ctrl-C does, so that Ray stops and partial outputs are cleared.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    spin_briefly()
     try:
         app(prog_name="pointflow")
     except (InputError, OSError) as error:

@@ -3,6 +3,7 @@
 import torch
 
 from pointflow.config.experiments import Workers
+from pointflow.runtime.process import keep_freed_memory
 from pointflow.runtime.ray_session import local_ray
 from pointflow.training.events import Job, Notify, Outcome
 from pointflow.training.team import Team
@@ -15,6 +16,7 @@ def team_size(workers: Workers, most: int) -> int:
 
 def launch(job: Job[Outcome], workers: int, notify: Notify) -> Outcome:
     if workers == 1:  # Ray would only add its start-up time
+        keep_freed_memory()
         return job(Team(), notify)
     gpus = torch.cuda.device_count()
     with local_ray(cpus=workers, gpus=gpus) as folder:

@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from pointflow.runtime.process import KEEP_FREED_MEMORY
+
 # Ray reads these as it is imported.
 _SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -41,6 +43,7 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[Path]:
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
         "GLOO_SOCKET_IFNAME": loopback,
         "NCCL_SOCKET_IFNAME": loopback,
+        **KEEP_FREED_MEMORY,
     }
     keep_logs = False
     try:
