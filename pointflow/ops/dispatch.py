@@ -46,6 +46,7 @@ def backend(package: str, device: torch.device) -> ModuleType:
 @functools.cache
 def _load(package: str, name: str) -> ModuleType:
     # Backends load on first use, so importing the operators imports no kernel compiler.
-    if importlib.util.find_spec(f"{package}.{name}") is None:
+    no_compiler = name == "cuda" and importlib.util.find_spec("triton") is None
+    if no_compiler or importlib.util.find_spec(f"{package}.{name}") is None:
         name = "reference"
     return importlib.import_module(f"{package}.{name}")

@@ -7,7 +7,7 @@ import torch
 from hypothesis import strategies as st
 
 # On both sides of a tile (16 points) and of a node (256).
-SIZES = st.sampled_from([0, 1, 2, 5, 15, 16, 17, 33, 100, 255, 256, 257, 600])
+SIZES = [0, 1, 2, 5, 15, 16, 17, 33, 100, 255, 256, 257, 600]
 KINDS = ["uniform", "lattice", "identical", "clustered", "planar", "sorted line", "outlier"]
 
 
@@ -38,18 +38,19 @@ def on_a_line(*xs):
 
 
 @st.composite
-def batches(draw, clouds=None):
+def batches(draw, backend, clouds=None):
     """(points, offsets) of a ragged batch."""
     count = clouds or draw(st.integers(1, 4))
-    one = st.builds(cloud, st.sampled_from(KINDS), SIZES, st.integers(0, 999))
+    sizes = st.sampled_from(backend.size(SIZES, [33, 0, 1, 5, 16, 17, 70]))
+    one = st.builds(cloud, st.sampled_from(KINDS), sizes, st.integers(0, 999))
     return pack([draw(one) for _ in range(count)])
 
 
 @st.composite
-def searches(draw):
+def searches(draw, backend):
     """(points, queries, offsets, query_offsets), with the queries near or far."""
-    points, offsets = draw(batches())
-    queries, query_offsets = draw(batches(len(offsets) - 1))
+    points, offsets = draw(batches(backend))
+    queries, query_offsets = draw(batches(backend, len(offsets) - 1))
     return points, queries + draw(st.sampled_from([0, 0, 0.25, 1000])), offsets, query_offsets
 
 

@@ -1,23 +1,32 @@
+import os
+
 import pytest
 import torch
 
-from pointflow.ops.ball_query import cpu as ball_query_cpu
-from pointflow.ops.fps import cpu as fps_cpu
+from tests.ops import backends
+
+if not backends.HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # read as each kernel is defined
 
 
-@pytest.fixture(scope="module", params=["auto", "reference"])
+@pytest.fixture(params=backends.NAMES)
 def backend(request):
-    """Runs a test on the CPU kernels, and again on the reference.
+    """Runs a test on every backend. Its CPU tensors reach the Triton kernels too."""
+    with backends.use(request.param) as chosen:
+        yield chosen
 
-    The kernels use no tree on small clouds. A test can ask for "tree" to make them.
-    """
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("POINTFLOW_OPS", "reference" if request.param == "reference" else "auto")
-        if request.param == "tree":
-            patch.setattr(fps_cpu, "SWEPT_UP_TO", -1)
-            patch.setattr(ball_query_cpu, "COST_PER_QUERY", -1)
-            patch.setattr(ball_query_cpu, "COST_PER_POINT", -1)
-        yield request.param
+
+@pytest.fixture
+def device(backend):
+    """Where a user of this backend keeps tensors."""
+    return backend.device
+
+
+@pytest.fixture
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    yield
+    torch.use_deterministic_algorithms(False)
 
 
 @pytest.fixture

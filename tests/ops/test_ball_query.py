@@ -1,16 +1,15 @@
 import numpy as np
 import pytest
-import scipy.spatial
 import torch
-from hypothesis import given
 from hypothesis import strategies as st
 
 from pointflow.ops import ball_query
+from tests.ops.backends import WITH_TREES
 from tests.ops.cases import KINDS, brute_ball_query, cloud, on_a_line, pack, searches
 
 pytestmark = [
     pytest.mark.usefixtures("backend"),
-    pytest.mark.parametrize("backend", ["auto", "tree", "reference"], indirect=True),
+    pytest.mark.parametrize("backend", WITH_TREES, indirect=True),
 ]
 
 
@@ -41,24 +40,30 @@ def test_no_points_no_queries_and_no_clouds_are_allowed():
     assert ball_query(nothing, nothing, 1, 2, no_clouds, no_clouds).shape == (0, 2)
 
 
-@given(searches(), st.sampled_from([1, 5, 16, 17, 64]), st.sampled_from([0.1, 0.25, 0.5, np.inf]))
-def test_balls_equal_brute_force(search, k, radius):
-    found = ball_query(*search[:2], radius, k, *search[2:])
-    assert torch.equal(found, brute_ball_query(*search, k, radius))
+def test_balls_equal_brute_force(backend):
+    ks, radii = st.sampled_from([5, 1, 16, 17, 64]), st.sampled_from([0.5, 0.1, 0.25, np.inf])
+
+    @backend.for_all(searches(backend), ks, radii)
+    def _(search, k, radius):
+        found = ball_query(*search[:2], radius, k, *search[2:])
+        assert torch.equal(found, brute_ball_query(*search, k, radius))
 
 
 @pytest.mark.parametrize("radius", [0.03, 0.25, np.inf])
 @pytest.mark.parametrize("kind", KINDS)
-def test_balls_in_large_clouds_equal_brute_force(kind, radius):
-    points, offsets = pack([cloud(kind, 20_001), cloud(kind, 0), cloud(kind, 7)])
-    queries, query_offsets = pack([cloud(kind, 100, seed=1)] * 3)
-    found = ball_query(points, queries, radius, 40, offsets, query_offsets)
-    assert torch.equal(found, brute_ball_query(points, queries, offsets, query_offsets, 40, radius))
+def test_balls_in_large_clouds_equal_brute_force(backend, kind, radius):
+    size, centres, k = backend.size((20_001, 100, 40), (150, 6, 5))
+    points, offsets = pack([cloud(kind, size), cloud(kind, 0), cloud(kind, 7)])
+    queries, query_offsets = pack([cloud(kind, centres, seed=1)] * 3)
+    found = ball_query(points, queries, radius, k, offsets, query_offsets)
+    assert torch.equal(found, brute_ball_query(points, queries, offsets, query_offsets, k, radius))
 
 
-def test_balls_in_a_real_room_equal_scipys(real_data):
+def test_balls_in_a_real_room_equal_scipys(backend, real_data):
+    backend.skip_if_interpreted()
+    spatial = pytest.importorskip("scipy.spatial")
     with np.load(real_data / "sunrgbd/votenet_prepared/000002_pc.npz") as frame:
         points = torch.tensor(frame["pc"][:, :3], dtype=torch.float32)
-    balls = scipy.spatial.cKDTree(points).query_ball_point(points[::100], 0.2, return_sorted=True)
+    balls = spatial.cKDTree(points).query_ball_point(points[::100], 0.2, return_sorted=True)
     expected = [(ball + [-1] * 64)[:64] for ball in balls]
     assert ball_query(points, points[::100], 0.2, 64).tolist() == expected

@@ -1,15 +1,15 @@
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
 from hypothesis import strategies as st
 
 from pointflow.ops import farthest_point_sample
+from tests.ops.backends import WITH_TREES
 from tests.ops.cases import KINDS, batches, brute_fps, cloud, on_a_line, pack
 
 pytestmark = [
     pytest.mark.usefixtures("backend"),
-    pytest.mark.parametrize("backend", ["auto", "tree", "reference"], indirect=True),
+    pytest.mark.parametrize("backend", WITH_TREES, indirect=True),
 ]
 
 
@@ -37,28 +37,34 @@ def test_no_points_and_no_clouds_are_allowed():
     assert farthest_point_sample(on_a_line(), 2, torch.tensor([0])).tolist() == []
 
 
-def test_samples_of_samples_are_their_prefix():
-    points = cloud("lattice", 500)
-    coarse = points[farthest_point_sample(points, 100)]
-    assert farthest_point_sample(coarse, 80).tolist() == list(range(80))
+def test_samples_of_samples_are_their_prefix(backend):
+    size, first, second = backend.size((500, 100, 80), (60, 20, 15))
+    points = cloud("lattice", size)
+    coarse = points[farthest_point_sample(points, first)]
+    assert farthest_point_sample(coarse, second).tolist() == list(range(second))
 
 
-@given(batches(), st.lists(st.sampled_from([0, 1, 4, 20, 130, 300]), min_size=4, max_size=4))
-def test_samples_equal_brute_force(batch, counts):
-    points, offsets = batch
-    counts = counts[: len(offsets) - 1]
+def test_samples_equal_brute_force(backend):
+    count = st.sampled_from(backend.size([0, 1, 4, 20, 130, 300], [20, 0, 1, 4]))
+
+    @backend.for_all(batches(backend), st.lists(count, min_size=4, max_size=4))
+    def _(batch, counts):
+        points, offsets = batch
+        counts = counts[: len(offsets) - 1]
+        found = farthest_point_sample(points, counts, offsets)
+        assert torch.equal(found, brute_fps(points, offsets, counts))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_deep_trees_equal_brute_force(backend, kind):
+    sizes, counts = backend.size(([70_001, 4_097], [70, 500]), ([150, 37], [12, 8]))
+    points, offsets = pack([cloud(kind, size) for size in sizes])
     found = farthest_point_sample(points, counts, offsets)
     assert torch.equal(found, brute_fps(points, offsets, counts))
 
 
-@pytest.mark.parametrize("kind", KINDS)
-def test_deep_trees_equal_brute_force(kind):
-    points, offsets = pack([cloud(kind, 70_001), cloud(kind, 4_097)])
-    found = farthest_point_sample(points, [70, 500], offsets)
-    assert torch.equal(found, brute_fps(points, offsets, [70, 500]))
-
-
-def test_samples_of_real_shapes_equal_brute_force(real_data):
+def test_samples_of_real_shapes_equal_brute_force(backend, real_data):
+    backend.skip_if_interpreted()
     paths = sorted(real_data.glob("modelnet40/chair/test/*.npy"))[:4]
     points, offsets = pack([torch.tensor(np.load(path), dtype=torch.float32) for path in paths])
     found = farthest_point_sample(points, 512, offsets)

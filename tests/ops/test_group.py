@@ -27,8 +27,11 @@ def test_rows_are_gathered_and_padding_is_zero():
 
 @pytest.mark.parametrize("dtype", DTYPES)
 @pytest.mark.parametrize("shape", [(7, 1, 5, 3), (50, 3, 40, 16), (3000, 35, 2000, 9)])
-def test_values_and_gradients_equal_plain_indexing(shape, dtype):
-    values, indices, gradient = case(*shape, dtype)
+def test_values_and_gradients_equal_plain_indexing(backend, shape, dtype):
+    rows, channels, queries, k = shape
+    values, indices, gradient = case(
+        rows, channels, min(queries, backend.size(queries, 50)), k, dtype
+    )
     exact = values.detach().double().requires_grad_()
     expected = exact[indices] * (indices >= 0)[..., None]
     found = group(values, indices)
@@ -44,8 +47,9 @@ def test_first_and_second_derivatives_pass_gradcheck():
     assert torch.autograd.gradgradcheck(group, (values, indices))
 
 
+@pytest.mark.parametrize("backend", ["cpu", "reference"], indirect=True)
 @pytest.mark.parametrize("dtype", DTYPES)
-def test_gradients_have_the_same_bits_on_any_number_of_threads(dtype, set_threads):
+def test_gradients_have_the_same_bits_on_any_number_of_threads(backend, dtype, set_threads):
     values, indices, gradient = case(300, 32, 4000, 16, dtype)
     results = []
     for threads in (1, 2, 2, 3):

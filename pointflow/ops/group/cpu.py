@@ -11,9 +11,8 @@ from torch import Tensor
 from pointflow.ops.cpu import threads
 from pointflow.ops.cpu.compiler import kernel
 from pointflow.ops.group import reference
+from pointflow.ops.group.bits import BITS
 
-# Gathering only moves bits, so one kernel serves all dtypes of a size.
-BITS = {2: torch.int16, 4: torch.int32, 8: torch.int64}
 # Values that make it worth waking a thread.
 JOB = 2**18
 # Every thread of a scatter reads all the indices. With narrow rows, that is most of the work.
