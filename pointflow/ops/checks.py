@@ -1,4 +1,4 @@
-"""Argument checks. The kernels do not check bounds, so they rely on these."""
+"""Argument checks. The CPU kernels do not check bounds, so they rely on these."""
 
 import operator
 from itertools import pairwise
@@ -51,6 +51,22 @@ def same_device(**tensors: Tensor) -> None:
     if len({value.device for value in tensors.values()}) > 1:
         found = ", ".join(f"{name} on {value.device}" for name, value in tensors.items())
         raise ValueError(f"The tensors must be on one device, but found {found}.")
+
+
+def index_layout(indices: Tensor) -> None:
+    """Checks that `indices` is an (M, k) tensor of int64."""
+    tensor("indices", indices, "M", "k")
+    if indices.dtype != torch.int64:
+        raise ValueError(f"indices must be int64, not {indices.dtype}.")
+
+
+def index_range(indices: Tensor, rows: int) -> None:
+    """Checks that each index is padding or one of the `rows`."""
+    # On another device, reading the indices would stall it.
+    if indices.is_cpu and indices.numel():
+        low, high = indices.numpy().min(), indices.numpy().max()
+        if low < -1 or high >= rows:
+            raise ValueError(f"indices must be from -1 to {rows - 1}, but span {low} to {high}.")
 
 
 def layout(points: Tensor, offsets: Tensor | None, names: tuple[str, str]) -> None:

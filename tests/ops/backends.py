@@ -20,7 +20,21 @@ NAMES = ["cpu", "reference", "interpreter", "gpu"]
 WITH_TREES = [*NAMES, "cpu-tree", "interpreter-tree", "gpu-tree"]
 TRITON = ["interpreter", "gpu"]
 
+ALWAYS_PRUNE = {
+    "knn.cuda.SCANNED_UP_TO": -1,
+    "ball_query.cuda.SCANNED_UP_TO": -1,
+    "fps.cuda.WARPS_FOR": {},
+}
 OVERRIDES = {
+    "gpu-tree": ALWAYS_PRUNE,
+    # With parts this small, a hundred points go round every loop more than once.
+    "interpreter-tree": {
+        **ALWAYS_PRUNE,
+        "cuda.tree.TILE": 8,
+        "cuda.tree.FAN": 4,
+        "fps.cuda.TILES": 8,
+        "fps.cuda.STEP": 16,
+    },
     "cpu-tree": {
         "fps.cpu.SWEPT_UP_TO": -1,
         "ball_query.cpu.COST_PER_QUERY": -1,
@@ -67,7 +81,8 @@ class Ferry:
 
     @staticmethod
     def _call(function, *arguments, **keywords):
-        arguments, keywords = tree_map_only(torch.Tensor, torch.Tensor.cuda, (arguments, keywords))
+        send = functools.cache(lambda tensor: tensor.cuda())  # one tensor, given twice, stays one
+        arguments, keywords = tree_map_only(torch.Tensor, send, (arguments, keywords))
         return tree_map_only(torch.Tensor, torch.Tensor.cpu, function(*arguments, **keywords))
 
 

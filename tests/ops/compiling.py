@@ -73,6 +73,7 @@ def compile_launches(names):
                     "shared": binary.metadata.shared,
                     "registers": registers,
                     "stack": stack,
+                    # The assembler may fuse any multiply that names no rounding.
                     "fuses": bool(re.search(r"\b(fma\.\w+|mul)\.f32", binary.asm["ptx"])),
                 }
 

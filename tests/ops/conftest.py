@@ -22,10 +22,11 @@ def device(backend):
     return backend.device
 
 
-@pytest.fixture
-def deterministic():
-    torch.use_deterministic_algorithms(True)
-    yield
+@pytest.fixture(params=[False, True], ids=["any order", "fixed order"])
+def deterministic(request):
+    """Runs a test with and without `torch.use_deterministic_algorithms`."""
+    torch.use_deterministic_algorithms(request.param)
+    yield request.param
     torch.use_deterministic_algorithms(False)
 
 

@@ -9,7 +9,11 @@ from functools import partial
 
 import torch
 
+from pointflow.ops.ball_query import cuda as ball_query
+from pointflow.ops.fps import cuda as fps
 from pointflow.ops.group import cuda as group
+from pointflow.ops.interpolate import cuda as interpolate
+from pointflow.ops.knn import cuda as knn
 
 # Makes the larger sizes need more than 32 bits.
 HUGE = 2_000_000
@@ -31,8 +35,40 @@ def grouping(dtype, channels, size):
     in_both_orders(group.scatter, grouped, indices, size)
 
 
+def interpolating(dtype, channels, size):
+    indices, weights = meta(size * HUGE + size, 3, dtype=torch.int64), meta(size * HUGE + size, 3)
+    sums = interpolate.weighted_gather(meta(size, channels, dtype=dtype), indices, weights)
+    in_both_orders(interpolate.weighted_scatter, sums, indices, weights, size)
+
+
+def clouds(size, points):
+    """As many clouds as `size`, at an address whose alignment varies too."""
+    offsets = [cloud * (points + size) for cloud in range(size + 1)]
+    return meta(offsets[-1] + size, 3)[size:], offsets
+
+
+def searching(search, points, k, size):
+    packed, offsets = clouds(size, points)
+    search(packed, packed[:], offsets, offsets, k, 0.5)
+
+
+def sampling(points, size):
+    fps.farthest_point_sample(*clouds(size, points), [size] * size)
+
+
 LAUNCHES = {
+    "knn small": partial(searching, knn.knn, 0, 16),
+    "knn large": partial(searching, knn.knn, HUGE, 16),
+    "knn large, k = 300": partial(searching, knn.knn, HUGE, 300),
+    "knn small, k = 1024": partial(searching, knn.knn, 0, 1024),
+    "ball_query small": partial(searching, ball_query.ball_query, 0, 32),
+    "ball_query large": partial(searching, ball_query.ball_query, HUGE, 32),
+    **{f"fps {most}": partial(sampling, most - 1000) for most in fps.WARPS_FOR},
+    "fps large": partial(sampling, HUGE),
     "group float32": partial(grouping, torch.float32, 3),
     "group bfloat16": partial(grouping, torch.bfloat16, 256),
     "group float16": partial(grouping, torch.float16, 35),
+    "group float64": partial(grouping, torch.float64, 1),
+    "interpolate float32": partial(interpolating, torch.float32, 64),
+    "interpolate bfloat16": partial(interpolating, torch.bfloat16, 35),
 }

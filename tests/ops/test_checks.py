@@ -6,8 +6,6 @@ import torch
 from pointflow import ops
 from tests.ops.cases import cloud, on_a_line
 
-pytestmark = pytest.mark.usefixtures("backend")
-
 POINTS = cloud("uniform", 4)
 INDICES = torch.zeros(2, 3, dtype=torch.int64)
 
@@ -77,6 +75,8 @@ TWO = torch.tensor([0, 2, 4])
         (ops.group, (POINTS, INDICES.to("meta")), "one device"),
         (ops.interpolate, (POINTS, INDICES, torch.ones(2, 1)), "the shape of indices"),
         (ops.interpolate, (POINTS.long(), INDICES, torch.ones(2, 3)), "floating point"),
+        (ops.interpolate, (POINTS, INDICES.int(), torch.ones(2, 3)), "indices must be int64"),
+        (ops.interpolate, (POINTS, INDICES + 4, torch.ones(2, 3)), "from -1 to 3"),
     ],
 )
 def test_bad_arguments_are_refused_with_the_cause(operator, arguments, cause):

@@ -55,6 +55,15 @@ def test_shared_memory_fits(report, name):
         assert binary["shared"] <= SHARED_MEMORY[binary["architecture"]]
 
 
+@pytest.mark.parametrize(
+    "name", [n for n in LAUNCHES if n.startswith(("knn", "ball_query", "fps"))]
+)
+def test_searches_round_every_product(report, name):
+    """The interpreter never fuses a multiply with an add, so only the compiled code shows this."""
+    fusing = {binary["kernel"] for binary in report[name] if binary["fuses"]}
+    assert fusing <= {"pointflow.ops.cuda.curve._place"}  # any order gives the same results
+
+
 @each_entry
 def test_other_point_counts_compile_nothing_new(report, name):
     assert not [binary for binary in report[name] if binary["first_size"] != SIZES[0]]

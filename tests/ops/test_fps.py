@@ -63,6 +63,15 @@ def test_deep_trees_equal_brute_force(backend, kind):
     assert torch.equal(found, brute_fps(points, offsets, counts))
 
 
+@pytest.mark.parametrize("size", [1024, 1025, 4097, 8192, 8193, 300_000])
+def test_the_last_point_of_a_cloud_of_any_size_can_be_picked(backend, size):
+    if backend.name == "interpreter-tree" or size > 10_000:
+        backend.skip_if_interpreted()
+    points, offsets = pack([cloud("uniform", size)])
+    points[-1] = 2
+    assert torch.equal(farthest_point_sample(points, 4), brute_fps(points, offsets, [4]))
+
+
 def test_samples_of_real_shapes_equal_brute_force(backend, real_data):
     backend.skip_if_interpreted()
     paths = sorted(real_data.glob("modelnet40/chair/test/*.npy"))[:4]

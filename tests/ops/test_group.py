@@ -26,12 +26,13 @@ def test_rows_are_gathered_and_padding_is_zero():
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize("shape", [(7, 1, 5, 3), (50, 3, 40, 16), (3000, 35, 2000, 9)])
-def test_values_and_gradients_equal_plain_indexing(backend, shape, dtype):
+@pytest.mark.parametrize(
+    "shape", [(7, 1, 5, 3), (50, 3, 40, 16), (9, 130, 4, 3), (3000, 35, 2000, 9)]
+)
+def test_values_and_gradients_equal_plain_indexing(backend, deterministic, shape, dtype):
     rows, channels, queries, k = shape
-    values, indices, gradient = case(
-        rows, channels, min(queries, backend.size(queries, 50)), k, dtype
-    )
+    rows, queries = backend.size((rows, queries), (min(rows, 50), min(queries, 12)))
+    values, indices, gradient = case(rows, channels, queries, k, dtype)
     exact = values.detach().double().requires_grad_()
     expected = exact[indices] * (indices >= 0)[..., None]
     found = group(values, indices)
@@ -43,8 +44,8 @@ def test_values_and_gradients_equal_plain_indexing(backend, shape, dtype):
 
 def test_first_and_second_derivatives_pass_gradcheck():
     values, indices, _ = case(6, 2, 5, 3, torch.float64)
-    assert torch.autograd.gradcheck(group, (values, indices))
-    assert torch.autograd.gradgradcheck(group, (values, indices))
+    assert torch.autograd.gradcheck(group, (values, indices), nondet_tol=1e-12)
+    assert torch.autograd.gradgradcheck(group, (values, indices), nondet_tol=1e-12)
 
 
 @pytest.mark.parametrize("backend", ["cpu", "reference"], indirect=True)

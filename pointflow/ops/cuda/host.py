@@ -1,10 +1,16 @@
-"""Hands data and work to a GPU, and never waits for it."""
+"""The host's side of a kernel: sizing, uploading and launching, without waiting for the GPU."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
+
+
+def largest(offsets: list[int]) -> int:
+    """The number of points in the largest cloud."""
+    return max((stop - start for start, stop in pairwise(offsets)), default=0)
 
 
 def upload(numbers: Sequence[Any], device: torch.device) -> Tensor:
@@ -14,10 +20,10 @@ def upload(numbers: Sequence[Any], device: torch.device) -> Tensor:
     return table.to(device, non_blocking=True)
 
 
-def launch(kernel: Any, programs: int, first: Tensor, *arguments: Any, **constants: Any) -> None:
+def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
     """Runs `programs` instances of a kernel, on the device of its first argument."""
     if programs == 0:
         return
     # Triton launches on the current device, wherever the tensors are.
-    with torch.cuda.device_of(first):
-        kernel[(programs,)](first, *arguments, **constants)
+    with torch.cuda.device_of(arguments[0]):
+        kernel[(programs,)](*arguments, **constants)

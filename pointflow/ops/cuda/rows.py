@@ -8,7 +8,7 @@ from torch import Tensor
 from pointflow.ops.cuda.host import launch
 
 # Values that a program holds at once, and the most of them that come from one row.
-BLOCK = 2048
+BLOCK = 1024
 WIDEST = 128
 
 
@@ -25,7 +25,7 @@ def block(SIZE: tl.constexpr) -> tl.tensor:
 
 
 @triton.jit
-def load_indices(places: tl.tensor, present: tl.tensor, rows: tl.tensor) -> tuple:
+def load_indices(places: tl.tensor, present: tl.tensor, rows: tl.tensor) -> tl.tuple:
     """Indices, and which of them name one of the `rows`."""
     index = tl.load(places, present, other=-1)
     return index, (index >= 0) & (index < rows)
@@ -34,7 +34,7 @@ def load_indices(places: tl.tensor, present: tl.tensor, rows: tl.tensor) -> tupl
 @triton.jit
 def cells(
     table: tl.tensor, row: tl.tensor, present: tl.tensor, column: tl.tensor, channels: tl.tensor
-) -> tuple:
+) -> tl.tuple:
     """Pointers to some columns of some rows of a table, and their mask."""
     pointers = table + row[:, None] * channels + column[None, :]
     return pointers, present[:, None] & (column < channels)[None, :]

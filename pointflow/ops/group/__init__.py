@@ -19,19 +19,13 @@ def group(values: Tensor, indices: Tensor) -> Tensor:
         (M, k, C), with zeros where the index is -1.
     """
     checks.tensor("values", values, "N", "C")
-    checks.tensor("indices", indices, "M", "k")
+    checks.index_layout(indices)
     checks.same_device(values=values, indices=indices)
-    if indices.dtype != torch.int64:
-        raise ValueError(f"indices must be int64, not {indices.dtype}.")
     return _gather(values, indices)
 
 
 def _run_gather(values: Tensor, indices: Tensor) -> Tensor:
-    # On another device, reading the indices would stall it.
-    if indices.is_cpu and indices.numel():
-        low, high, last = indices.numpy().min(), indices.numpy().max(), values.shape[0] - 1
-        if low < -1 or high > last:
-            raise ValueError(f"indices must be from -1 to {last}, but span {low} to {high}.")
+    checks.index_range(indices, values.shape[0])
     return dispatch.backend(__name__, values.device).gather(values, indices)
 
 

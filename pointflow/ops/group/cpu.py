@@ -38,12 +38,17 @@ def scatter(grouped: Tensor, indices: Tensor, rows: int) -> Tensor:
     terms = grouped.detach().contiguous().flatten(0, 1)
     channels = terms.shape[1]
     sums = np.zeros((rows, channels), np.float64 if terms.itemsize == 8 else np.float32)
-    useful = min(channels // CHANNELS_PER_THREAD, terms.numel() // JOB)
-    jobs = max(1, min(torch.get_num_threads(), useful))
+    step = rows_per_thread(rows, len(terms), channels)
     if terms.dtype == torch.bfloat16:
         terms = terms.view(torch.int16)
-    threads.run(_scatter, rows, -(-rows // jobs), terms.numpy(), indices.numpy().ravel(), sums)
+    threads.run(_scatter, rows, step, terms.numpy(), indices.numpy().ravel(), sums)
     return torch.from_numpy(sums).to(grouped.dtype)
+
+
+def rows_per_thread(rows: int, entries: int, channels: int) -> int:
+    """How many of the rows of a scatter each thread should own."""
+    useful = min(channels // CHANNELS_PER_THREAD, entries * channels // JOB)
+    return -(-rows // max(1, min(torch.get_num_threads(), useful)))
 
 
 @kernel
