@@ -56,7 +56,7 @@ class Backend:
         return torch.device("cuda" if self.kind == "gpu" else "cpu")
 
     def size(self, usual, interpreted):
-        """Picks between two sizes of a test. The interpreter is thousands of times slower."""
+        """Picks between two sizes of a test. The interpreter is far slower than the rest."""
         return interpreted if self.kind == "interpreter" else usual
 
     def skip_if_interpreted(self):

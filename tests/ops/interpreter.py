@@ -31,6 +31,12 @@ def install(patch):
 
         patch.setattr(interpreter.InterpreterBuilder, name, guarded)
 
+    def patch_tensor(tensor, scope, original=interpreter._patch_lang_tensor):
+        original(tensor, scope)
+        # Triton 3.6 calls int() on an array of one element, which NumPy 2.4 refuses.
+        scope.set_attr(tensor, "__index__", lambda scalar: int(scalar.handle.data.item()))
+
+    patch.setattr(interpreter, "_patch_lang_tensor", patch_tensor)
     guard("create_masked_load", 0, 1)
     guard("create_masked_store", 0, 2)
     guard("create_atomic_rmw", 1, 3)

@@ -59,6 +59,12 @@ def test_balls_in_large_clouds_equal_brute_force(backend, kind, radius):
     assert torch.equal(found, brute_ball_query(points, queries, offsets, query_offsets, k, radius))
 
 
+def test_a_ball_reaches_the_whole_cloud_from_every_corner(backend):
+    points = cloud("uniform", backend.size(40_000, 150))
+    for corner in torch.cartesian_prod(*[torch.tensor([0.0, 1.0])] * 3):
+        assert ball_query(points, corner[None], 2, 16).tolist() == [list(range(16))]
+
+
 def test_balls_in_a_real_room_equal_scipys(backend, real_data):
     backend.skip_if_interpreted()
     spatial = pytest.importorskip("scipy.spatial")
