@@ -8,6 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from pointflow.config.models import ClassifierSettings
+from pointflow.ops import fused
+
+_PIECE = 128
 
 
 class Penalised(NamedTuple):
@@ -77,6 +80,25 @@ def pool(features: Tensor, offsets: Tensor, how: Literal["max", "mean"]) -> Tens
         return clouds.max(dim=1).values if how == "max" else clouds.mean(dim=1)
 
     return torch.cat([reduce(clouds) for clouds in dense_runs(features, offsets)])
+
+
+def max_over_clouds(layers: MLP, features: Tensor, offsets: Tensor) -> Tensor:
+    """Each cloud's maximum of `layers(features)`: (N, C_in) -> (B, C_out)."""
+    if not fused.suits(features, layers):
+        return pool(layers(features), offsets, "max")
+    # The kernels take groups of one size, so each cloud is cut into pieces.
+    sizes = offsets.diff()
+    size = min(_PIECE, int(sizes.max()))
+    pieces = -(-sizes // size)
+    piece_offsets = torch.cat([offsets[:1], pieces.cumsum(0)])
+    counts, indices = features.new_ones((int(pieces.sum()), size), dtype=torch.float32), None
+    if counts.numel() > len(features):
+        shifts = (offsets - piece_offsets * size)[:-1].repeat_interleave(pieces)
+        indices = torch.arange(counts.numel()).view(-1, size) + shifts[:, None]
+        indices[indices >= offsets[1:].repeat_interleave(pieces)[:, None]] = -1
+        indices = indices.to(features.device, non_blocking=True)
+        counts = (indices >= 0).float()
+    return pool(fused.max_mlp(layers, features, counts, indices), piece_offsets, "max")
 
 
 def dense_runs(features: Tensor, offsets: Tensor) -> list[Tensor]:

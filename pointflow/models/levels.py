@@ -4,16 +4,18 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pointflow import ops
+from pointflow.ops import fused
 
 
 @dataclass(frozen=True)
 class Neighbours:
     indices: Tensor  # (M, k), padded with -1
     relative: Tensor  # (M, k, 3): each neighbour's position less its centre's
-    real: Tensor | None = None  # the pairs that are not padding, if some are
+    counts: Tensor  # (M, k): 0 for padding and for a repeat, which its original counts instead
+    padded: bool = False
 
     def gather(self, features: Tensor) -> Tensor:
         """(N, C) -> (M, k, C)."""
@@ -22,14 +24,17 @@ class Neighbours:
     def each(self, layers: Callable[[Tensor], Tensor], pairs: Tensor, fill: float) -> Tensor:
         """(M, k, C_in) -> (M, k, C_out). Padding stays out of BatchNorm, and becomes `fill`."""
         rows = pairs.flatten(0, 1)
-        if self.real is None:
+        if not self.padded:
             return layers(rows).unflatten(0, self.indices.shape)
-        values = layers(rows[self.real])
+        real = self.counts.flatten().nonzero().squeeze(1)
+        values = layers(rows[real])
         padded = values.new_full((len(rows), values.shape[1]), fill)
-        return padded.index_copy(0, self.real, values).unflatten(0, self.indices.shape)
+        return padded.index_copy(0, real, values).unflatten(0, self.indices.shape)
 
-    def max_pool(self, layers: Callable[[Tensor], Tensor], features: Tensor) -> Tensor:
+    def max_pool(self, layers: nn.Module, features: Tensor) -> Tensor:
         """The maximum over neighbours of `layers([relative position, features])`: (M, C_out)."""
+        if fused.suits(features, layers):
+            return fused.max_mlp(layers, features, self.counts, self.indices, self.relative)
         pairs = torch.cat([self.relative, self.gather(features)], dim=2)
         return self.each(layers, pairs, fill=-torch.inf).max(dim=1).values
 
@@ -50,7 +55,7 @@ class Level:
         if self.farthest_first:
             # Sampling such a level again would pick its first points, in order.
             shifts = (self.offsets - offsets)[:-1].repeat_interleave(counts)
-            kept = (torch.arange(len(shifts)) + shifts).to(self.xyz.device)
+            kept = (torch.arange(len(shifts)) + shifts).to(self.xyz.device, non_blocking=True)
         else:
             kept = ops.farthest_point_sample(self.xyz, counts, self.offsets)
         return Level(self.xyz[kept], offsets, farthest_first=True)
@@ -59,14 +64,15 @@ class Level:
         k = min(k, int(self.sizes.max()))
         indices, _ = ops.knn(self.xyz, k, centres.xyz, self.offsets, centres.offsets)
         padded = int(self.sizes.min()) < k
-        real = (indices.flatten() >= 0).nonzero().squeeze(1) if padded else None
-        return Neighbours(indices, self._relative(indices, centres), real)
+        return Neighbours(indices, self._relative(indices, centres), (indices >= 0).float(), padded)
 
     def within(self, radius: float, k: int, centres: "Level") -> Neighbours:
         """Balls around some of this level's own points. A short one repeats its first hit."""
         indices = ops.ball_query(self.xyz, centres.xyz, radius, k, self.offsets, centres.offsets)
+        counts = (indices >= 0).float()
+        counts[:, 0] += k - counts.sum(dim=1)
         indices = torch.where(indices < 0, indices[:, :1], indices)
-        return Neighbours(indices, self._relative(indices, centres))
+        return Neighbours(indices, self._relative(indices, centres), counts)
 
     def _relative(self, indices: Tensor, centres: "Level") -> Tensor:
         return ops.group(self.xyz, indices) - centres.xyz[:, None]

@@ -9,6 +9,7 @@ from pointflow.config.models import PointTransformerSettings
 from pointflow.data.clouds import Clouds
 from pointflow.models.layers import MLP, ClassifierHead, pool
 from pointflow.models.levels import Level, Neighbours
+from pointflow.ops import fused
 
 
 class VectorAttention(nn.Module):
@@ -29,10 +30,14 @@ class VectorAttention(nn.Module):
 
     def forward(self, features: Tensor, neighbours: Neighbours) -> Tensor:
         """(N, C) -> (N, C)."""
+        queries, keys, values = self.query(features), self.key(features), self.value(features)
+        if fused.suits(values, self.position, self.score):
+            pairs = neighbours.counts, neighbours.indices, neighbours.relative
+            return fused.vector_attention(self.position, self.score, queries, keys, values, *pairs)
         position = neighbours.each(self.position, neighbours.relative, fill=0.0)
-        relation = neighbours.gather(self.key(features)) - self.query(features)[:, None] + position
+        relation = neighbours.gather(keys) - queries[:, None] + position
         weights = neighbours.each(self.score, relation, fill=-torch.inf).softmax(dim=1)
-        values = neighbours.gather(self.value(features)) + position
+        values = neighbours.gather(values) + position
         return (values.unflatten(2, (self.share, -1)) * weights[:, :, None]).sum(dim=1).flatten(1)
 
 

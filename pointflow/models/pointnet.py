@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pointflow.config.models import PointNetSettings
 from pointflow.data.clouds import Clouds
-from pointflow.models.layers import MLP, ClassifierHead, Penalised, dense_runs, pool
+from pointflow.models.layers import MLP, ClassifierHead, Penalised, dense_runs, max_over_clouds
 
 
 class TNet(nn.Module):
@@ -22,7 +22,7 @@ class TNet(nn.Module):
     def forward(self, rows: Tensor, offsets: Tensor) -> tuple[Tensor, Tensor]:
         """(N, K) -> the transformed rows (N, K), and each matrix's ||A A^T - I||^2 (B,)."""
         width = rows.shape[1]
-        change = self.matrix(self.cloud(pool(self.points(rows), offsets, "max")))
+        change = self.matrix(self.cloud(max_over_clouds(self.points, rows, offsets)))
         with torch.autocast(rows.device.type, enabled=False):
             identity = torch.eye(width, dtype=self.matrix.weight.dtype, device=rows.device)
             matrices = identity + change.view(-1, width, width)
@@ -52,7 +52,7 @@ class PointNet(nn.Module):
         features = self.points(torch.cat([xyz, clouds.features], dim=1))
         if self.feature_transform:
             features, skew = self.feature_transform(features, offsets)
-        logits = self.head(pool(self.cloud(features), offsets, "max"), clouds.seeds)
+        logits = self.head(max_over_clouds(self.cloud, features, offsets), clouds.seeds)
         return logits if skew is None else Penalised(logits, self.regulariser * skew)
 
 

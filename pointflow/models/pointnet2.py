@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from pointflow.config.models import Abstraction, PointNet2Settings
 from pointflow.data.clouds import Clouds
-from pointflow.models.layers import MLP, ClassifierHead, pool
+from pointflow.models.layers import MLP, ClassifierHead, max_over_clouds
 from pointflow.models.levels import Level
 
 
@@ -46,5 +46,5 @@ class PointNet2(nn.Module):
         features, level = clouds.features, Level(clouds.xyz, clouds.offsets)
         for abstraction in self.levels:
             features, level = abstraction(features, level)
-        features = self.cloud(torch.cat([level.xyz, features], dim=1))
-        return self.head(pool(features, level.offsets, "max"), clouds.seeds)
+        features = torch.cat([level.xyz, features], dim=1)
+        return self.head(max_over_clouds(self.cloud, features, level.offsets), clouds.seeds)

@@ -15,7 +15,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import models, overload, register_model
 
-from pointflow.ops.cpu.compiler import intrinsic, kernel
+from pointflow.ops.cpu.compiler import inline, intrinsic, kernel
 
 WIDTH = 16
 
@@ -66,18 +66,18 @@ def _spread(context: Any, builder: Any, value: Any, given: Any, lanes: Lanes) ->
     return _shuffle(builder, vector, vector, [0] * lanes.width)
 
 
-# Memory. An index names a row: it has one entry fewer than the array has dimensions.
+# Memory. An index names a vector's first value. A last entry of zero may be left out.
 
 
 def _row(context: Any, builder: Any, given: tuple[Any, Any], values: Any, lanes: Lanes) -> Any:
     (array, index), (data, position) = given, values
-    if isinstance(index, types.BaseTuple):
-        entries = zip(cgutils.unpack_tuple(builder, position), index, strict=True)
-    else:
-        entries = zip([position], [index], strict=True)
-    where = [context.cast(builder, value, kind, types.int64) for value, kind in entries]
+    kinds, entries = [index], [position]
+    if isinstance(index, (types.Tuple, types.UniTuple)):
+        kinds, entries = list(index), cgutils.unpack_tuple(builder, position)
+    where = [context.cast(builder, *each, types.int64) for each in zip(entries, kinds, strict=True)]
+    where += [_INT64(0)] * (array.ndim - len(where))
     view = context.make_array(array)(context, builder, data)
-    pointer = cgutils.get_item_pointer(context, builder, array, view, [*where, _INT64(0)])
+    pointer = cgutils.get_item_pointer(context, builder, array, view, where)
     return builder.bitcast(pointer, context.get_value_type(lanes).as_pointer())
 
 
@@ -109,6 +109,67 @@ def store(typing: Any, array: Any, index: Any, lanes: Any) -> Any:
     return (
         _lowering(types.void, (array, index, lanes), emit) if lanes.dtype == array.dtype else None
     )
+
+
+@intrinsic
+def element(typing: Any, array: Any, position: Any) -> Any:
+    """`array.flat[position]`, without the test for a negative position."""
+
+    def emit(context: Any, builder: Any, data: Any, at: Any) -> Any:
+        return builder.load(
+            builder.gep(context.make_array(array)(context, builder, data).data, [at])
+        )
+
+    return _lowering(array.dtype, (array, position), emit)
+
+
+def _masked(builder: Any, action: str, pointer: Any, room: Any, vector: Any) -> Any:
+    """A load or a store that touches only the first `room` lanes."""
+    room = builder.insert_element(ir.VectorType(_INT64, WIDTH)(None), room, _INT32(0))
+    room = _shuffle(builder, room, room, [0] * WIDTH)
+    mask = builder.icmp_signed("<", room.type(list(range(WIDTH))), room)
+    loads = action == "load"
+    values = [pointer, _INT32(4), mask, vector] if loads else [vector, pointer, _INT32(4), mask]
+    kind = ir.FunctionType(vector.type if loads else ir.VoidType(), [each.type for each in values])
+    name = f"llvm.masked.{action}.v{WIDTH}{vector.type.element.intrinsic_name}.p0"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), values)
+
+
+@intrinsic
+def _load_some(typing: Any, array: Any, index: Any, room: Any) -> Any:
+    lanes = Lanes(array.dtype)
+
+    def emit(context: Any, builder: Any, *values: Any) -> Any:
+        pointer = _row(context, builder, (array, index), values[:2], lanes)
+        return _masked(builder, "load", pointer, values[2], context.get_value_type(lanes)(None))
+
+    return _lowering(lanes, (array, index, room), emit)
+
+
+@intrinsic
+def _store_some(typing: Any, array: Any, index: Any, room: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, *values: Any) -> None:
+        pointer = _row(context, builder, (array, index), values[:2], lanes)
+        _masked(builder, "store", pointer, *values[2:])
+
+    return _lowering(types.void, (array, index, room, lanes), emit)
+
+
+@inline
+def read(array: np.ndarray, row: int, column: int) -> Vector:
+    """Loads from a matrix of any width. Lanes beyond the row's end are zero."""
+    room = array.shape[1] - column
+    return load(array, (row, column)) if room >= WIDTH else _load_some(array, (row, column), room)
+
+
+@inline
+def write(array: np.ndarray, row: int, column: int, lanes: Vector) -> None:
+    """Stores to a matrix of any width, as far as the row's end."""
+    room = array.shape[1] - column
+    if room >= WIDTH:
+        store(array, (row, column), lanes)
+    else:
+        _store_some(array, (row, column), room, lanes)
 
 
 @intrinsic
@@ -166,8 +227,10 @@ def _define(symbol: Any, apply: Any) -> None:
 
 
 _define(operator.add, _elementwise(ir.IRBuilder.fadd))
+_define(operator.iadd, _elementwise(ir.IRBuilder.fadd))
 _define(operator.sub, _elementwise(ir.IRBuilder.fsub))
 _define(operator.mul, _elementwise(ir.IRBuilder.fmul))
+_define(operator.truediv, _elementwise(ir.IRBuilder.fdiv))
 _define(operator.xor, _elementwise(ir.IRBuilder.xor))
 _define(operator.lt, _elementwise(_comparison("<"), types.boolean))
 _define(operator.le, _elementwise(_comparison("<="), types.boolean))
@@ -184,6 +247,49 @@ def spread(typing: Any, value: Any) -> Any:
     return _lowering(
         lanes, (value,), lambda context, builder, x: _spread(context, builder, x, value, lanes)
     )
+
+
+@intrinsic
+def zeros_like(typing: Any, lanes: Any) -> Any:
+    return _lowering(lanes, (lanes,), lambda context, builder, vector: vector.type(None))
+
+
+@intrinsic
+def fma(typing: Any, lanes: Any, factor: Any, term: Any) -> Any:
+    """`lanes * factor + term`, in one instruction where the processor has it."""
+
+    def emit(context: Any, builder: Any, x: Any, y: Any, z: Any) -> Any:
+        y, z = (
+            _spread(context, builder, y, factor, lanes),
+            _spread(context, builder, z, term, lanes),
+        )
+        return builder.fadd(builder.fmul(x, y, flags=["contract"]), z, flags=["contract"])
+
+    return _lowering(lanes, (lanes, factor, term), emit)
+
+
+@intrinsic
+def _exponent_of(typing: Any, lanes: Any) -> Any:
+    """The float32 whose exponent field is the low bits of another."""
+    whole = ir.VectorType(_INT32, WIDTH)
+
+    def emit(context: Any, builder: Any, x: Any) -> Any:
+        return builder.bitcast(builder.shl(builder.bitcast(x, whole), whole([23] * WIDTH)), x.type)
+
+    return _lowering(lanes, (lanes,), emit)
+
+
+@inline
+def exp(x: Vector) -> Vector:
+    """For float32 up to zero, to about a rounding error. It stops falling at exp(-60)."""
+    x = where(x < -60, -60, x)  # products of smaller values would be denormal, which is slow
+    # exp(x) = 2^n exp(rest). Adding this rounds n to a whole number, and gives it float32's bias.
+    rounder = np.float32(1.5 * 2**23 + 127)
+    biased = fma(x, 1.4426950408889634, rounder)
+    n = biased - rounder
+    rest = fma(n, 2.12194440e-4, fma(n, -0.693359375, x))  # ln 2 in two parts
+    series = fma(fma(fma(rest, 1 / 720, 1 / 120), rest, 1 / 24), rest, 1 / 6)
+    return fma(fma(fma(series, rest, 1 / 2), rest, 1), rest, 1) * _exponent_of(biased)
 
 
 @intrinsic
@@ -231,6 +337,7 @@ def _reduction(operation: Callable[..., Any]) -> Any:
 
 lowest = _reduction(_choice("<"))
 highest = _reduction(_choice(">"))
+summed = _reduction(ir.IRBuilder.fadd)
 
 
 @intrinsic

@@ -1,0 +1,62 @@
+"""Point Transformer's vector attention."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from pointflow.ops.fused import passes
+from pointflow.ops.fused.norms import as_tensor, moments_after, wide
+from pointflow.ops.fused.rows import Rows
+
+
+def vector_attention(
+    position: Any,
+    score: Any,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    counts: Tensor,
+    indices: Tensor,
+    relative: Tensor,
+) -> Tensor:
+    """The sum over neighbours of `softmax(score(key - query + p)) * (value + p)`: (M, C).
+
+    Args:
+        position: gives p from `relative`: (Linear to 3, BatchNorm1d, ReLU), Linear to C.
+        score: BatchNorm1d, ReLU, (Linear to G, BatchNorm1d, ReLU), Linear to G.
+        queries: (M, C).
+        keys, values: (N, C).
+        counts: (M, k) float32: one for a neighbour, and zero for padding.
+        indices: (M, k) rows of `keys` and `values`.
+        relative: (M, k, 3).
+    """
+    (narrow, narrow_norm, _), widen = position
+    relation_norm, _, (squeeze, squeeze_norm, _), mix = score
+    with torch.autocast(values.device.type, enabled=False):
+        total = counts.sum()
+        hidden = _hidden_position(narrow, narrow_norm, relative, counts, total)
+        basis = wide(widen.weight).T
+        relation = Rows(keys, counts, indices, queries, hidden, basis)
+        moments = passes.summarise(relation, False)[0] if relation_norm.training else None
+        norm = as_tensor(relation_norm, moments, widen.bias, total)
+        moments, scores = passes.project(relation, norm, wide(squeeze.weight))
+        norm = as_tensor(squeeze_norm, moments, squeeze.bias, total)
+        shifted = Rows(values, counts, indices, None, hidden, basis)
+        [attended] = passes.attend(Rows(scores, counts), shifted, norm, wide(mix.weight))
+        # The weights add up to one, so p's bias can come last. The softmax cancels the scores'.
+        return attended + widen.bias.add(mix.bias.sum(), alpha=0).to(attended.dtype)
+
+
+def _hidden_position(
+    layer: Any, norm: Any, relative: Tensor, counts: Tensor, total: Tensor
+) -> Tensor:
+    """Linear, BatchNorm and ReLU as one product: torch's BatchNorm is slow on three channels."""
+    steps, weight, moments = relative.flatten(0, 1), wide(layer.weight), None
+    if norm.training:
+        shares = counts.flatten().to(steps.dtype) / total
+        mean = shares @ steps
+        centred = steps.T - mean[:, None]
+        moments = moments_after(weight, mean, (centred * shares) @ centred.T)
+    centre, scale, shift = as_tensor(norm, moments, layer.bias, total)
+    return torch.addmm(shift - centre * scale, steps, weight.T * scale).relu_().view(relative.shape)

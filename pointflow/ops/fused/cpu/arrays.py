@@ -1,0 +1,138 @@
+"""Tensors as the kernels take them, and the sharing of groups between threads.
+
+The groups are cut into fixed parts, and each part adds to sums of its own. So there are no
+atomics, and the bits are the same on every run.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pointflow.ops.cpu import threads
+from pointflow.ops.cpu.lanes import WIDTH
+from pointflow.ops.fused.rows import Rows, RowsGradient
+
+# Values that make it worth waking a thread.
+JOB = 2**15
+# The most copies of the values' gradient that the parts may hold between them.
+COPIES = 16
+
+
+class Source(NamedTuple):
+    """`Rows` as arrays. One that is absent has no rows."""
+
+    values: np.ndarray
+    counts: np.ndarray
+    indices: np.ndarray
+    centres: np.ndarray
+    relative: np.ndarray  # (M * k, 3)
+    basis: np.ndarray
+
+
+class Sink(NamedTuple):
+    """The gradients of a `Source`."""
+
+    values: np.ndarray  # if gathered, each part's window of rows, end to end
+    shifts: np.ndarray  # (parts,) from a row of the values to its place in that part's window
+    centres: np.ndarray
+    relative: np.ndarray
+    basis: np.ndarray  # (parts, 3, padded C)
+
+
+def as_source(rows: Rows) -> Source:
+    relative = None if rows.relative is None else rows.relative.flatten(0, 1)
+    return Source(
+        as_array(rows.values),
+        as_array(rows.counts),
+        as_array(rows.indices, torch.int64),
+        as_array(rows.centres),
+        as_array(relative),
+        as_array(None) if rows.basis is None else padded(rows.basis),
+    )
+
+
+def as_array(tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> np.ndarray:
+    """Always contiguous, so that each kernel is compiled only once."""
+    tensor = torch.empty((0, 0)) if tensor is None else tensor.detach()
+    return tensor.to(dtype).contiguous().numpy()
+
+
+def blank(*shape: int, dtype: Any = np.float32) -> np.ndarray:
+    """Starts on a cache line. NumPy asks for huge pages, which torch's allocator does not."""
+    memory = np.empty(math.prod(shape) + WIDTH, dtype)
+    skip = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
+    return memory[skip : len(memory) - WIDTH + skip].reshape(shape)
+
+
+def sums(*shape: int) -> np.ndarray:
+    """Zeros, with rows of whole vectors, and one more so that a column spreads over the cache."""
+    zeros = blank(*shape[:-1], -(-shape[-1] // WIDTH) * WIDTH + WIDTH)
+    zeros.fill(0)
+    return zeros
+
+
+def padded(matrix: Tensor) -> np.ndarray:
+    """A copy with rows like those of `sums`."""
+    array = sums(*matrix.shape)
+    torch.from_numpy(array[:, : matrix.shape[1]]).copy_(matrix.detach())
+    return array
+
+
+def total(parts: np.ndarray, rows: int, columns: int) -> Tensor:
+    """Adds up the parts of a (parts, rows, columns) result of `sums`."""
+    return torch.from_numpy(parts[:, :rows, :columns].sum(axis=0))
+
+
+class Parts:
+    """Runs of groups, one for each thread that is worth waking."""
+
+    def __init__(self, rows: Rows, scattering: bool = False) -> None:
+        self.rows = rows
+        groups, work = len(rows.counts), rows.counts.numel() * rows.values.shape[1]
+        count = max(1, min(torch.get_num_threads(), groups, work // JOB))
+        self._cut(count, scattering)
+        # Within one large cloud, every part's window is the whole cloud.
+        if sum(map(len, self.windows)) > COPIES * len(rows.values):
+            self._cut(COPIES, scattering)
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def run(self, kernel: Callable[..., None], *arguments: Any) -> None:
+        threads.run(kernel, len(self), 1, self.bounds, *arguments)
+
+    def sink(self, rows: Rows, moving: bool) -> Sink:
+        (groups, k), width = rows.counts.shape, rows.values.shape[1]
+        shifts, size = np.zeros(len(self), np.int64), 0
+        for part, window in enumerate(self.windows):
+            shifts[part], size = size - window.start, size + len(window)
+        values = blank(groups * k if rows.indices is None else size, width)
+        if rows.indices is not None:
+            torch.from_numpy(values).zero_()
+        centres = blank(groups * (rows.centres is not None), width)
+        relative = np.zeros((groups * k * (moving and rows.relative is not None), 3), np.float32)
+        return Sink(values, shifts, centres, relative, sums(len(self), 3, width))
+
+    def gradient(self, rows: Rows, sink: Sink) -> RowsGradient:
+        values = torch.from_numpy(sink.values)
+        if rows.indices is not None:
+            parts = values.split([len(window) for window in self.windows])
+            values = torch.zeros(rows.values.shape, dtype=torch.float32)
+            for window, part in zip(self.windows, parts, strict=True):
+                values[window.start : window.stop] += part
+        centres = torch.from_numpy(sink.centres)
+        relative = torch.from_numpy(sink.relative).view(-1, rows.counts.shape[1], 3)
+        return values, None, None, centres, relative, total(sink.basis, 3, values.shape[1])
+
+    def _cut(self, count: int, scattering: bool) -> None:
+        self.bounds = np.arange(count + 1) * len(self.rows.counts) // count
+        self.windows: list[range] = []  # the rows of the values that each part reads
+        if scattering and self.rows.indices is not None:
+            for indices in np.split(self.rows.indices.numpy(), self.bounds[1:-1]):
+                stop = int(indices.max(initial=-1)) + 1
+                # Unsigned, so that padding is no minimum.
+                self.windows.append(range(int(indices.view(np.uint64).min(initial=stop)), stop))
