@@ -102,6 +102,7 @@ def maximise(
             for rank in range(1, len(own)):
                 value = load(x, (own.start + rank, column))
                 best, winner = where(best < value, value, best), where(best < value, rank, winner)
+                best = where(value <= value, best, value)  # a NaN beats every number
             write(maxima, group, column, best)
             write(winners, group, column, winner)
 
