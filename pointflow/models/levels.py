@@ -13,7 +13,7 @@ from pointflow.ops import fused
 @dataclass(frozen=True)
 class Neighbours:
     indices: Tensor  # (M, k), padded with -1
-    relative: Tensor  # (M, k, 3): each neighbour's position less its centre's
+    relative: Tensor  # (M, k, 3): each neighbour's position less its centre's, or zero
     counts: Tensor  # (M, k): 0 for padding and for a repeat, which its original counts instead
     padded: bool = False
 
@@ -63,8 +63,13 @@ class Level:
     def nearest(self, k: int, centres: "Level") -> Neighbours:
         k = min(k, int(self.sizes.max()))
         indices, _ = ops.knn(self.xyz, k, centres.xyz, self.offsets, centres.offsets)
-        padded = int(self.sizes.min()) < k
-        return Neighbours(indices, self._relative(indices, centres), (indices >= 0).float(), padded)
+        relative = self._relative(indices, centres)
+        if int(self.sizes.min()) >= k:
+            return Neighbours(
+                indices, relative, relative.new_ones(indices.shape, dtype=torch.float32)
+            )
+        real = indices >= 0
+        return Neighbours(indices, relative * real[..., None], real.float(), padded=True)
 
     def within(self, radius: float, k: int, centres: "Level") -> Neighbours:
         """Balls around some of this level's own points. A short one repeats its first hit."""
@@ -75,4 +80,6 @@ class Level:
         return Neighbours(indices, self._relative(indices, centres), counts)
 
     def _relative(self, indices: Tensor, centres: "Level") -> Tensor:
-        return ops.group(self.xyz, indices) - centres.xyz[:, None]
+        # Broadcasting over rows of three would be several times slower.
+        own = torch.arange(len(indices), device=indices.device)[:, None].expand_as(indices)
+        return ops.group(self.xyz, indices).sub_(ops.group(centres.xyz, own))

@@ -337,7 +337,23 @@ def _reduction(operation: Callable[..., Any]) -> Any:
 
 lowest = _reduction(_choice("<"))
 highest = _reduction(_choice(">"))
-summed = _reduction(ir.IRBuilder.fadd)
+
+
+@intrinsic
+def three_sums(typing: Any, x: Any, y: Any, z: Any) -> Any:
+    """A vector of three lanes. Folding the sums together takes half the steps of each alone."""
+
+    def emit(context: Any, builder: Any, *vectors: Any) -> Any:
+        def fold(a: Any, b: Any, low: list[int], step: int) -> Any:
+            high = [lane + step for lane in low]
+            return builder.fadd(_shuffle(builder, a, b, low), _shuffle(builder, a, b, high))
+
+        a, b, c = (fold(each, each, list(range(8)), 8) for each in vectors)
+        pairs = [0, 2, 8, 10, 4, 6, 12, 14]  # as x86 adds neighbours
+        both = fold(fold(a, b, pairs, 1), fold(c, c, pairs, 1), pairs, 1)
+        return fold(both, both, [0, 1, 2], 4)
+
+    return _lowering(Lanes(x.dtype, 3), (x, y, z), emit)
 
 
 @intrinsic

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import linear
 
 from pointflow.ops.fused import passes
 from pointflow.ops.fused.norms import as_tensor, moments_after, wide
@@ -29,13 +30,13 @@ def vector_attention(
         keys, values: (N, C).
         counts: (M, k) float32: one for a neighbour, and zero for padding.
         indices: (M, k) rows of `keys` and `values`.
-        relative: (M, k, 3).
+        relative: (M, k, 3), and zero at padding.
     """
     (narrow, narrow_norm, _), widen = position
     relation_norm, _, (squeeze, squeeze_norm, _), mix = score
     with torch.autocast(values.device.type, enabled=False):
         total = counts.sum()
-        hidden = _hidden_position(narrow, narrow_norm, relative, counts, total)
+        hidden = _hidden_position(narrow, narrow_norm, relative, total)
         basis = wide(widen.weight).T
         relation = Rows(keys, counts, indices, queries, hidden, basis)
         moments = passes.summarise(relation, False)[0] if relation_norm.training else None
@@ -48,15 +49,16 @@ def vector_attention(
         return attended + widen.bias.add(mix.bias.sum(), alpha=0).to(attended.dtype)
 
 
-def _hidden_position(
-    layer: Any, norm: Any, relative: Tensor, counts: Tensor, total: Tensor
-) -> Tensor:
-    """Linear, BatchNorm and ReLU as one product: torch's BatchNorm is slow on three channels."""
-    steps, weight, moments = relative.flatten(0, 1), wide(layer.weight), None
+def _hidden_position(layer: Any, norm: Any, relative: Tensor, total: Tensor) -> Tensor:
+    """Linear, BatchNorm and ReLU. Torch is slow on rows of three, so a row is a whole group."""
+    k, weight, moments = relative.shape[1], wide(layer.weight), None
+    steps = relative.flatten(1)
     if norm.training:
-        shares = counts.flatten().to(steps.dtype) / total
-        mean = shares @ steps
-        centred = steps.T - mean[:, None]
-        moments = moments_after(weight, mean, (centred * shares) @ centred.T)
+        # A point is its own neighbour, so the mean is never large beside the spread.
+        mean = steps.sum(dim=0).view(k, 3).sum(dim=0) / total
+        products = (steps.T @ steps).view(k, 3, k, 3).diagonal(dim1=0, dim2=2).sum(dim=2)
+        moments = moments_after(weight, mean, products / total - mean.outer(mean))
     centre, scale, shift = as_tensor(norm, moments, layer.bias, total)
-    return torch.addmm(shift - centre * scale, steps, weight.T * scale).relu_().view(relative.shape)
+    slots = torch.eye(k, dtype=steps.dtype, device=steps.device)
+    blocks = torch.kron(slots, weight * scale[:, None])
+    return linear(steps, blocks, (shift - centre * scale).repeat(k)).relu_().view(relative.shape)

@@ -36,7 +36,8 @@ class Source(NamedTuple):
 class Sink(NamedTuple):
     """The gradients of a `Source`."""
 
-    values: np.ndarray  # if gathered, each part's window of rows, end to end
+    # If gathered: rows of whole vectors, then a copy of each window that overlaps an earlier one.
+    values: np.ndarray
     shifts: np.ndarray  # (parts,) from a row of the values to its place in that part's window
     centres: np.ndarray
     relative: np.ndarray
@@ -46,12 +47,12 @@ class Sink(NamedTuple):
 def as_source(rows: Rows) -> Source:
     relative = None if rows.relative is None else rows.relative.flatten(0, 1)
     return Source(
-        as_array(rows.values),
+        as_rows(rows.values),
         as_array(rows.counts),
         as_array(rows.indices, torch.int64),
-        as_array(rows.centres),
+        as_array(None) if rows.centres is None else as_rows(rows.centres),
         as_array(relative),
-        as_array(None) if rows.basis is None else padded(rows.basis),
+        sums(3, rows.values.shape[1]) if rows.basis is None else padded(rows.basis),
     )
 
 
@@ -61,6 +62,15 @@ def as_array(tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> np.nd
     return tensor.to(dtype).contiguous().numpy()
 
 
+def as_rows(matrix: Tensor) -> np.ndarray:
+    """An array whose last row, too, can be read in whole vectors."""
+    if matrix.shape[1] % WIDTH == 0:
+        return as_array(matrix)
+    memory = torch.empty(matrix.numel() + WIDTH, dtype=torch.float32)
+    memory[-WIDTH:] = 0
+    return memory[:-WIDTH].view(matrix.shape).copy_(matrix.detach()).numpy()
+
+
 def blank(*shape: int, dtype: Any = np.float32) -> np.ndarray:
     """Starts on a cache line. NumPy asks for huge pages, which torch's allocator does not."""
     memory = np.empty(math.prod(shape) + WIDTH, dtype)
@@ -68,9 +78,13 @@ def blank(*shape: int, dtype: Any = np.float32) -> np.ndarray:
     return memory[skip : len(memory) - WIDTH + skip].reshape(shape)
 
 
+def whole_vectors(width: int) -> int:
+    return -(-width // WIDTH) * WIDTH
+
+
 def sums(*shape: int) -> np.ndarray:
     """Zeros, with rows of whole vectors, and one more so that a column spreads over the cache."""
-    zeros = blank(*shape[:-1], -(-shape[-1] // WIDTH) * WIDTH + WIDTH)
+    zeros = blank(*shape[:-1], whole_vectors(shape[-1]) + WIDTH)
     zeros.fill(0)
     return zeros
 
@@ -107,11 +121,16 @@ class Parts:
 
     def sink(self, rows: Rows, moving: bool) -> Sink:
         (groups, k), width = rows.counts.shape, rows.values.shape[1]
-        shifts, size = np.zeros(len(self), np.int64), 0
-        for part, window in enumerate(self.windows):
-            shifts[part], size = size - window.start, size + len(window)
-        values = blank(groups * k if rows.indices is None else size, width)
-        if rows.indices is not None:
+        shifts = np.zeros(len(self), np.int64)
+        if rows.indices is None:
+            values = blank(groups * k, width)
+        else:
+            size, reached = len(rows.values), 0
+            for part, window in enumerate(self.windows):
+                if window.start < reached:
+                    shifts[part], size = size - window.start, size + len(window)
+                reached = max(reached, window.stop)
+            values = blank(size, whole_vectors(width))
             torch.from_numpy(values).zero_()
         centres = blank(groups * (rows.centres is not None), width)
         relative = np.zeros((groups * k * (moving and rows.relative is not None), 3), np.float32)
@@ -119,11 +138,12 @@ class Parts:
 
     def gradient(self, rows: Rows, sink: Sink) -> RowsGradient:
         values = torch.from_numpy(sink.values)
-        if rows.indices is not None:
-            parts = values.split([len(window) for window in self.windows])
-            values = torch.zeros(rows.values.shape, dtype=torch.float32)
-            for window, part in zip(self.windows, parts, strict=True):
-                values[window.start : window.stop] += part
+        for window, shift in (
+            zip(self.windows, sink.shifts, strict=True) if rows.indices is not None else ()
+        ):
+            if shift:
+                values[window.start : window.stop] += values[shift:][window.start : window.stop]
+        values = values[: len(rows.values), : rows.values.shape[1]]
         centres = torch.from_numpy(sink.centres)
         relative = torch.from_numpy(sink.relative).view(-1, rows.counts.shape[1], 3)
         return values, None, None, centres, relative, total(sink.basis, 3, values.shape[1])

@@ -6,14 +6,14 @@ from torch import Tensor
 
 from pointflow.ops.cpu import threads
 from pointflow.ops.cpu.compiler import inline, kernel
-from pointflow.ops.cpu.lanes import read, store
+from pointflow.ops.cpu.lanes import load, store
 from pointflow.ops.cpu.matmul import BLOCK_ROWS, matmul
 from pointflow.ops.fused.cpu import steps, tiles
 from pointflow.ops.fused.cpu.arrays import (
     Parts,
     Sink,
     Source,
-    as_array,
+    as_rows,
     as_source,
     blank,
     padded,
@@ -49,7 +49,7 @@ def project_backward(
     sink, pull = parts.sink(rows, moving), pull_of_moments(outputs[0], gradients[0], rows.counts)
     norm_sums, weight_sums = sums(len(parts), 2, inner), sums(len(parts), outer + BLOCK_ROWS, inner)
     inputs = as_source(rows), padded(norm), padded(weight)
-    above = as_array(outputs[1]), as_array(gradients[1]), padded(pull)
+    above = as_rows(outputs[1]), as_rows(gradients[1]), padded(pull)
     parts.run(_backward, *inputs, *above, sink, norm_sums, weight_sums)
     return (
         parts.gradient(rows, sink),
@@ -118,10 +118,10 @@ def _whole_gradient(
     pull: np.ndarray,
 ) -> None:
     """What the result gets through its moments, and directly."""
-    for place in range(size):
-        for column in tiles.columns(dy):
-            store(dy, (place, column), read(projected, tile.pairs[place], column))
+    for column in tiles.columns(dy):
+        for place in range(size):
+            store(dy, (place, column), load(projected, (tile.pairs[place], column)))
     steps.measure_backward(dy, tile, size, pull)
-    for place in range(size):
-        for column in tiles.columns(dy):
-            tiles.add(dy, (place, column), read(gradient, tile.pairs[place], column))
+    for column in tiles.columns(dy):
+        for place in range(size):
+            tiles.add(dy, (place, column), load(gradient, (tile.pairs[place], column)))

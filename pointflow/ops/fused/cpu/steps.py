@@ -63,13 +63,13 @@ def measure(moments: np.ndarray, part: int, x: np.ndarray, tile: Tile, size: int
     for place in range(size):
         count += tile.counts[place]
     for column in columns(x) if size else range(0):
-        mean = deviation = spread(ZERO)
+        # Measured from one of the rows, so that few digits cancel.
+        origin, added, squares = load(x, (0, column)), spread(ZERO), spread(ZERO)
         for place in range(size):
-            mean = fma(load(x, (place, column)), tile.counts[place], mean)
-        mean = mean / count
-        for place in range(size):
-            step = load(x, (place, column)) - mean
-            deviation = fma(step * tile.counts[place], step, deviation)
+            step = load(x, (place, column)) - origin
+            counted = step * tile.counts[place]
+            added, squares = added + counted, fma(counted, step, squares)
+        mean, deviation = origin + added / count, squares - added * added / count
         earlier = load(moments, (part, 0, column))
         step, share = mean - load(moments, (part, 1, column)), count / (earlier + count)
         add(moments, (part, 0, column), spread(count))

@@ -5,7 +5,17 @@ from typing import NamedTuple
 import numpy as np
 
 from pointflow.ops.cpu.compiler import inline, kernel, routine
-from pointflow.ops.cpu.lanes import WIDTH, aligned, fma, load, read, spread, store, summed, write
+from pointflow.ops.cpu.lanes import (
+    WIDTH,
+    aligned,
+    element,
+    fma,
+    load,
+    spread,
+    store,
+    three_sums,
+    write,
+)
 from pointflow.ops.cpu.matmul import BLOCK_ROWS
 from pointflow.ops.fused.cpu.arrays import Sink, Source
 
@@ -61,54 +71,72 @@ def columns(sheet: np.ndarray) -> range:
 def select(tile: Tile, source: Source, first: int, stop: int) -> tuple[range, int]:
     """Lists the tile that starts at the group `first`. Returns its groups, and its size."""
     groups = range(first, min(first + len(tile.starts) - 1, stop))
-    k, size = source.counts.shape[1], 0
+    k, size = source.counts.shape[1], np.uint64(0)
     for group in groups:
         tile.starts[group - first] = size
-        for slot in range(k):
-            row = source.indices[group, slot] if len(source.indices) else group * k + slot
-            count = source.counts[group, slot]
-            tile.pairs[size], tile.rows[size], tile.counts[size] = group * k + slot, row, count
-            size += (count > 0) & (row >= 0)
+        for pair in range(group * k, (group + 1) * k):
+            row = element(source.indices, pair) if len(source.indices) else pair
+            count = element(source.counts, pair)
+            tile.pairs[size], tile.rows[size], tile.counts[size] = pair, row, count
+            size += np.uint64((count > 0) & (row >= 0))
     tile.starts[len(groups)] = size
-    return groups, size
+    return groups, np.int64(size)
 
 
 @inline
 def places(tile: Tile, groups: range, group: int) -> range:
-    return range(tile.starts[group - groups.start], tile.starts[group - groups.start + 1])
+    at = group - groups.start
+    return range(element(tile.starts, at), element(tile.starts, at + 1))
 
 
 @routine
 def fetch(x: np.ndarray, tile: Tile, groups: range, source: Source) -> None:
     """Computes the tile's rows."""
     rows = tile.rows if len(source.indices) else tile.pairs
+    size, width = tile.starts[len(groups)], source.values.shape[1]
+    if len(source.relative) or len(source.centres):
+        _fetch_moved(x, rows, tile, groups, source)
+    else:
+        for column in columns(x):
+            for place in range(size):
+                store(x, (place, column), load(source.values, (element(rows, place), column)))
+    for place in range(size if width % WIDTH else 0):
+        store(x, (place, width), spread(ZERO))  # whole vectors reached into the next row
+
+
+@inline
+def _fetch_moved(
+    x: np.ndarray, rows: np.ndarray, tile: Tile, groups: range, source: Source
+) -> None:
     for column in columns(x):
-        along_x = along_y = along_z = centre = spread(ZERO)
-        if len(source.relative):
-            along_x = load(source.basis, (0, column))
-            along_y = load(source.basis, (1, column))
-            along_z = load(source.basis, (2, column))
+        along_x, along_y = load(source.basis, (0, column)), load(source.basis, (1, column))
+        along_z = load(source.basis, (2, column))
         for group in groups:
-            if len(source.centres):
-                centre = read(source.centres, group, column)
+            centre = load(source.centres, (group, column)) if len(source.centres) else spread(ZERO)
             for place in places(tile, groups, group):
-                value = read(source.values, rows[np.uint64(place)], column) - centre
+                value = load(source.values, (element(rows, place), column)) - centre
                 if len(source.relative):
-                    pair = np.uint64(tile.pairs[np.uint64(place)])
-                    value = fma(along_x, source.relative[pair, 0], value)
-                    value = fma(along_y, source.relative[pair, 1], value)
-                    value = fma(along_z, source.relative[pair, 2], value)
+                    at = 3 * element(tile.pairs, place)
+                    value = fma(along_x, element(source.relative, at), value)
+                    value = fma(along_y, element(source.relative, at + 1), value)
+                    value = fma(along_z, element(source.relative, at + 2), value)
                 store(x, (place, column), value)
 
 
 @routine
 def put(dense: np.ndarray, x: np.ndarray, tile: Tile, groups: range, k: int) -> None:
     """Writes the tile's rows to an (M * k, C) array, and zeros for its padding."""
-    place, size = 0, tile.starts[len(groups)]
-    for pair in range(groups.start * k, groups.stop * k):
-        listed = place < size and tile.pairs[place] == pair
+    place, size, stop = 0, tile.starts[len(groups)], groups.stop * k
+    # A masked store is slow. So a row spills into the next, unless that may be another thread's.
+    unsafe = stop - (WIDTH + dense.shape[1] - 1) // dense.shape[1]
+    for pair in range(groups.start * k, stop):
+        listed = place < size and element(tile.pairs, place) == pair
         for column in columns(x):
-            write(dense, pair, column, load(x, (place, column)) if listed else spread(ZERO))
+            row = load(x, (place, column)) if listed else spread(ZERO)
+            if pair < unsafe:
+                store(dense, (pair, column), row)
+            else:
+                write(dense, pair, column, row)
         place += listed
 
 
@@ -119,11 +147,11 @@ def scatter(
     """The transpose of `fetch`."""
     size = tile.starts[len(groups)]
     if len(source.indices):
-        for place in range(size):
-            row = tile.rows[place] + sink.shifts[part]
-            for column in columns(gradient):
-                added = read(sink.values, row, column) + load(gradient, (place, column))
-                write(sink.values, row, column, added)
+        shift = sink.shifts[part]
+        for column in columns(gradient):
+            for place in range(size):
+                row = element(tile.rows, place) + shift
+                add(sink.values, (row, column), load(gradient, (place, column)))
     else:
         put(sink.values, gradient, tile, groups, source.counts.shape[1])
     if len(source.centres):
@@ -144,23 +172,23 @@ def add(sums: np.ndarray, index: tuple[int, ...], vector: np.ndarray) -> None:
     store(sums, index, load(sums, index) + vector)
 
 
-@inline
+@routine
 def _to_basis(
     basis: np.ndarray, part: int, gradient: np.ndarray, tile: Tile, size: int, relative: np.ndarray
 ) -> None:
     for column in columns(gradient):
         x = y = z = spread(ZERO)
         for place in range(size):
-            pair, each = np.uint64(tile.pairs[place]), load(gradient, (place, column))
-            x = fma(each, relative[pair, 0], x)
-            y = fma(each, relative[pair, 1], y)
-            z = fma(each, relative[pair, 2], z)
+            at, each = 3 * element(tile.pairs, place), load(gradient, (place, column))
+            x = fma(each, element(relative, at), x)
+            y = fma(each, element(relative, at + 1), y)
+            z = fma(each, element(relative, at + 2), z)
         add(basis, (part, 0, column), x)
         add(basis, (part, 1, column), y)
         add(basis, (part, 2, column), z)
 
 
-@inline
+@routine
 def _to_relative(
     relative: np.ndarray, gradient: np.ndarray, tile: Tile, size: int, basis: np.ndarray
 ) -> None:
@@ -171,5 +199,4 @@ def _to_relative(
             x = fma(each, load(basis, (0, column)), x)
             y = fma(each, load(basis, (1, column)), y)
             z = fma(each, load(basis, (2, column)), z)
-        pair = np.uint64(tile.pairs[place])
-        relative[pair, 0], relative[pair, 1], relative[pair, 2] = summed(x), summed(y), summed(z)
+        store(relative, (0, 3 * element(tile.pairs, place)), three_sums(x, y, z))
