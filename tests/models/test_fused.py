@@ -61,6 +61,13 @@ def fuse_the_reference_passes_too(monkeypatch):
     monkeypatch.setattr(norms, "has_kernels", lambda features: features.dtype != torch.float64)
 
 
+@pytest.fixture(autouse=True)
+def interpret_tall_tiles(backend, monkeypatch):
+    """The interpreter's time goes by tiles. The tests of the passes keep the real height."""
+    if backend.kind == "interpreter":
+        monkeypatch.setattr("pointflow.ops.fused.cuda.tiles.HEIGHT", 256)
+
+
 class Trial:
     """A layer and its input. Its BatchNorms are far from new, and some scale by zero or less."""
 

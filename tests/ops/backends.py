@@ -26,6 +26,8 @@ ALWAYS_PRUNE = {
     "fps.cuda.WARPS_FOR": {},
 }
 OVERRIDES = {
+    # So that a program takes several tiles, as it does on large inputs.
+    "interpreter": {"fused.cuda.tiles.PROGRAMS": 5},
     "gpu-tree": ALWAYS_PRUNE,
     # With parts this small, a hundred points go round every loop more than once.
     "interpreter-tree": {

@@ -75,6 +75,7 @@ def compile_launches(names):
                     "stack": stack,
                     # The assembler may fuse any multiply that names no rounding.
                     "fuses": bool(re.search(r"\b(fma\.\w+|mul)\.f32", binary.asm["ptx"])),
+                    "tf32": ".tf32" in binary.asm["ptx"],
                 }
 
     driver.set_active(gpu)

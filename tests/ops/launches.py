@@ -11,6 +11,8 @@ import torch
 
 from pointflow.ops.ball_query import cuda as ball_query
 from pointflow.ops.fps import cuda as fps
+from pointflow.ops.fused import cuda as fused
+from pointflow.ops.fused.rows import Rows
 from pointflow.ops.group import cuda as group
 from pointflow.ops.interpolate import cuda as interpolate
 from pointflow.ops.knn import cuda as knn
@@ -56,6 +58,27 @@ def sampling(points, size):
     fps.farthest_point_sample(*clouds(size, points), [size] * size)
 
 
+def fusing(name, dtype, k, width, outputs, size, bare=False, flag=True, precision="highest"):
+    """A pass and its backward pass. `bare` rows have nothing but values and counts."""
+    groups = size * HUGE + size
+    counts, layer = meta(groups, k), [meta(3, width), meta(outputs, width)]
+    rows = Rows(meta(groups * k, width, dtype=dtype), counts)
+    if not bare:
+        indices, centres = meta(groups, k, dtype=torch.int64), meta(groups, width, dtype=dtype)
+        values = meta(size, width, dtype=dtype)
+        rows = Rows(values, counts, indices, centres, meta(groups, k, 3), meta(3, width))
+    scores = Rows(meta(groups * k, outputs, dtype=dtype), counts)
+    arguments = {
+        "summarise": [rows, flag],
+        "project": [rows, *layer],
+        "project_max": [rows, *layer, flag],
+        "attend": [scores, rows, meta(3, outputs), meta(outputs, outputs)],
+    }[name]
+    torch.set_float32_matmul_precision(precision)
+    results = getattr(fused, name)(*arguments)
+    in_both_orders(getattr(fused, f"{name}_backward"), *arguments, results, results, True)
+
+
 LAUNCHES = {
     "knn small": partial(searching, knn.knn, 0, 16),
     "knn large": partial(searching, knn.knn, HUGE, 16),
@@ -71,4 +94,12 @@ LAUNCHES = {
     "group float64": partial(grouping, torch.float64, 1),
     "interpolate float32": partial(interpolating, torch.float32, 64),
     "interpolate bfloat16": partial(interpolating, torch.bfloat16, 35),
+    "summarise": partial(fusing, "summarise", torch.float16, 5, 35, 1),
+    "project": partial(fusing, "project", torch.float32, 16, 512, 64),
+    "project, one row": partial(fusing, "project", torch.float32, 1, 1, 1, bare=True),
+    "project_max": partial(fusing, "project_max", torch.float32, 300, 128, 1024, bare=True),
+    "project_max in TF32": partial(
+        fusing, "project_max", torch.float32, 16, 64, 64, bare=True, flag=False, precision="high"
+    ),
+    "attend": partial(fusing, "attend", torch.bfloat16, 8, 32, 4),
 }

@@ -65,5 +65,10 @@ def test_searches_round_every_product(report, name):
 
 
 @each_entry
+def test_products_are_rounded_to_tf32_only_on_request(report, name):
+    assert any(binary["tf32"] for binary in report[name]) == name.endswith("TF32")
+
+
+@each_entry
 def test_other_point_counts_compile_nothing_new(report, name):
     assert not [binary for binary in report[name] if binary["first_size"] != SIZES[0]]

@@ -21,9 +21,10 @@ def upload(numbers: Sequence[Any], device: torch.device) -> Tensor:
 
 
 def launch(kernel: Any, programs: int, *arguments: Any, **constants: Any) -> None:
-    """Runs `programs` instances of a kernel, on the device of its first argument."""
+    """Runs `programs` instances of a kernel, on the device of the tensor that comes first."""
     if programs == 0:
         return
+    first = arguments[0][0] if isinstance(arguments[0], tuple) else arguments[0]
     # Triton launches on the current device, wherever the tensors are.
-    with torch.cuda.device_of(arguments[0]):
+    with torch.cuda.device_of(first):
         kernel[(programs,)](*arguments, **constants)

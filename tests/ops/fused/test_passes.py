@@ -10,6 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from pointflow.ops.fused import passes, reference
 from pointflow.ops.fused.rows import Rows
+from tests.ops.backends import TRITON
 from tests.ops.fused.cases import (
     PASSES,
     TOLERANCES,
@@ -21,7 +22,7 @@ from tests.ops.fused.cases import (
 )
 
 each_pass = pytest.mark.parametrize("name", PASSES)
-with_kernels = pytest.mark.parametrize("backend", ["cpu"], indirect=True)
+with_kernels = pytest.mark.parametrize("backend", ["cpu", *TRITON], indirect=True)
 
 PLAIN = Case(gathered=False, centred=False, moved=False)
 CASES = {
@@ -31,7 +32,10 @@ CASES = {
     "many groups": Case(groups=70, k=3, width=8, outputs=2),
     "large groups": Case(groups=3, k=150, width=10, outputs=5),
     "wide": Case(groups=3, k=6, width=270, outputs=135),
+    "many wide groups": Case(groups=13, k=8, width=70, outputs=66, coarse=True),
     "ties": Case(k=12, coarse=True),
+    "ties in large groups": Case(groups=3, k=40, width=6, outputs=3, coarse=True),
+    "one score for many channels": Case(groups=3, k=4, width=70, outputs=1),
 }
 
 
@@ -115,6 +119,37 @@ def test_padding_is_never_read(device, name):
             rows.relative[rows.counts == 0] = torch.nan
     results = [outcome(getattr(passes, name), differentiable(x, device)) for x in (dirty, clean)]
     assert_close(*results)
+
+
+@pytest.mark.parametrize("backend", TRITON, indirect=True)
+@each_pass
+def test_an_index_out_of_range_is_padding_on_a_gpu(device, name):
+    """The backend is called directly, because the passes check indices on a CPU."""
+    arguments = differentiable(Case(padded=False).arguments(name), device)
+    rows = arguments[name == "attend"]
+    backend, runs = passes.backend(rows.values), []
+    for index in (-1, len(rows.values), 2**32):
+        rows.indices[0, 0] = index
+        with torch.no_grad():
+            outputs = getattr(backend, name)(*arguments)
+            gradients = getattr(backend, f"{name}_backward")(*arguments, outputs, outputs, True)
+        runs.append([outputs, gradients])
+    assert_close(runs[1:], [runs[0]] * 2, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("slot", [0, 35])
+def test_a_nan_wins_a_maximum_and_minus_infinity_can(device, slot):
+    values, counts = torch.zeros(2, 40, device=device), torch.ones(2, 40, device=device)
+    values[0, slot], values[1], counts[1, :33] = torch.nan, -torch.inf, 0
+    maxima = passes.summarise(Rows(values.view(-1, 1), counts), True)[1]
+    assert_close(maxima.cpu(), torch.tensor([[torch.nan], [-torch.inf]]), equal_nan=True)
+
+
+@pytest.mark.parametrize("backend", ["gpu"], indirect=True)
+@each_pass
+def test_many_more_tiles_than_programs_match_float64(device, deterministic, name):
+    arguments = Case(groups=5001, k=16, width=72, outputs=9, coarse=True).arguments(name)
+    check_pass(name, arguments, device, tolerance=1e-4)
 
 
 @each_pass
