@@ -28,9 +28,14 @@ def backend(values: Tensor) -> ModuleType:
 
 
 def _define(
-    name: str, sets: int, others: str, fake: Callable[..., list[Tensor]], results: int
+    name: str,
+    sets: int,
+    others: str,
+    fake: Callable[..., list[Tensor]],
+    results: int,
+    extras: int = 0,
 ) -> Callable[..., Sequence[Tensor]]:
-    """A pass that takes `sets` of `Rows`, then `others`. Callers see its first `results`."""
+    """A pass that takes `sets` of `Rows`, then `others`. Callers do not see its `extras`."""
     rows_schema = ", ".join(
         f"Tensor{'?' * (field in Rows._field_defaults)} {field}{number}"
         for number in range(sets)
@@ -44,11 +49,14 @@ def _define(
     def flattened(arguments: Sequence[Any]) -> list[Any]:
         return [*(part for rows in arguments[:sets] for part in rows), *arguments[sets:]]
 
-    def run(*flat: Any) -> list[Tensor]:
+    def returned(outputs: Sequence[Tensor]) -> Any:
+        return tuple(outputs) if len(outputs) > 1 else outputs[0]
+
+    def run(*flat: Any) -> Any:
         arguments = nested(flat)
         for rows in arguments[:sets]:
             rows.check()
-        return list(getattr(backend(flat[0]), name)(*arguments))
+        return returned(getattr(backend(flat[0]), name)(*arguments))
 
     def run_backward(*flat: Any) -> list[Tensor]:
         *inputs, outputs, gradients, wanted = flat
@@ -70,8 +78,10 @@ def _define(
         ]
 
     signature = f"{rows_schema}, {others}"
+    # Not a `Tensor[]`, for which autograd would flatten every argument in Python.
+    returns = ", ".join(["Tensor"] * (results + extras))
     forward = dispatch.register(
-        f"{name}({signature}) -> Tensor[]", run, lambda *flat: fake(*nested(flat))
+        f"{name}({signature}) -> ({returns})", run, lambda *flat: returned(fake(*nested(flat)))
     )
     backward = dispatch.register(
         f"{name}_backward({signature}, Tensor[] outputs, Tensor[] gradients, bool[] wanted)"
@@ -80,15 +90,19 @@ def _define(
         fake_backward,
     )
 
-    def remember(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    def remember(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
         ctx.flags = [each for each in inputs if isinstance(each, bool)]  # they come last
-        ctx.outputs = len(output)
-        ctx.save_for_backward(*inputs[: len(inputs) - len(ctx.flags)], *output)
+        ctx.set_materialize_grads(False)
+        ctx.save_for_backward(*inputs[: len(inputs) - len(ctx.flags)], *_listed(output))
 
-    def differentiate(ctx: Any, gradients: list[Tensor]) -> tuple[Tensor | None, ...]:
+    def differentiate(ctx: Any, *given: Tensor | None) -> tuple[Tensor | None, ...]:
         saved, wanted = ctx.saved_tensors, list(ctx.needs_input_grad)
-        inputs, outputs = saved[: -ctx.outputs], list(saved[-ctx.outputs :])
-        found = iter(backward(*inputs, *ctx.flags, outputs, gradients[:results], wanted))
+        inputs, outputs = saved[: -len(given)], list(saved[-len(given) :])
+        gradients = [
+            torch.zeros_like(output) if gradient is None else gradient
+            for output, gradient in zip(outputs[:results], given, strict=False)
+        ]
+        found = iter(backward(*inputs, *ctx.flags, outputs, gradients, wanted))
         return tuple(next(found) if needed else None for needed in wanted)
 
     torch.library.register_autograd(forward, differentiate, setup_context=remember)
@@ -96,9 +110,13 @@ def _define(
     def call(*arguments: Any) -> Sequence[Tensor]:
         if not has_kernels(arguments[0].values):
             return getattr(reference, name)(*arguments)
-        return forward(*flattened(arguments))[:results]
+        return _listed(forward(*flattened(arguments)))[:results]
 
     return call
+
+
+def _listed(output: Tensor | Sequence[Tensor]) -> Sequence[Tensor]:
+    return [output] if isinstance(output, Tensor) else output
 
 
 def has_kernels(values: Tensor) -> bool:
@@ -131,7 +149,9 @@ def _fake_attend(scores: Rows, values: Rows, norm: Tensor, weight: Tensor) -> li
 
 
 _LAYER = "Tensor norm, Tensor weight"
-summarise = _define("summarise", 1, "bool pooled", _fake_summarise, results=2)
+summarise = _define("summarise", 1, "bool pooled", _fake_summarise, results=2, extras=1)
 project = _define("project", 1, _LAYER, _fake_project, results=2)
-project_max = _define("project_max", 1, f"{_LAYER}, bool measured", _fake_project_max, results=3)
+project_max = _define(
+    "project_max", 1, f"{_LAYER}, bool measured", _fake_project_max, results=3, extras=1
+)
 attend = _define("attend", 2, _LAYER, _fake_attend, results=1)

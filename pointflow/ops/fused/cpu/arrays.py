@@ -4,8 +4,8 @@ The groups are cut into fixed parts, and each part adds to sums of its own. So t
 atomics, and the bits are the same on every run.
 """
 
-import math
 from collections.abc import Callable
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,19 @@ import torch
 from torch import Tensor
 
 from pointflow.ops.cpu import threads
-from pointflow.ops.cpu.lanes import WIDTH
+from pointflow.ops.cpu.compiler import kernel
+from pointflow.ops.cpu.lanes import WIDTH, element
 from pointflow.ops.fused.rows import Rows, RowsGradient
 
 # Values that make it worth waking a thread.
 JOB = 2**15
 # The most copies of the values' gradient that the parts may hold between them.
 COPIES = 16
+
+_NOTHING: dict[torch.dtype, np.ndarray] = {
+    torch.float32: np.empty((0, 0), np.float32),
+    torch.int64: np.empty((0, 0), np.int64),
+}
 
 
 class Source(NamedTuple):
@@ -58,8 +64,11 @@ def as_source(rows: Rows) -> Source:
 
 def as_array(tensor: Tensor | None, dtype: torch.dtype = torch.float32) -> np.ndarray:
     """Always contiguous, so that each kernel is compiled only once."""
-    tensor = torch.empty((0, 0)) if tensor is None else tensor.detach()
-    return tensor.to(dtype).contiguous().numpy()
+    if tensor is None:
+        return _NOTHING[dtype]
+    return np.ascontiguousarray(
+        (tensor if tensor.dtype == dtype else tensor.to(dtype)).numpy(force=True)
+    )
 
 
 def as_rows(matrix: Tensor) -> np.ndarray:
@@ -71,11 +80,9 @@ def as_rows(matrix: Tensor) -> np.ndarray:
     return memory[:-WIDTH].view(matrix.shape).copy_(matrix.detach()).numpy()
 
 
-def blank(*shape: int, dtype: Any = np.float32) -> np.ndarray:
-    """Starts on a cache line. NumPy asks for huge pages, which torch's allocator does not."""
-    memory = np.empty(math.prod(shape) + WIDTH, dtype)
-    skip = -memory.__array_interface__["data"][0] % 64 // memory.itemsize
-    return memory[skip : len(memory) - WIDTH + skip].reshape(shape)
+def blank(*shape: int, dtype: torch.dtype = torch.float32) -> np.ndarray:
+    """Starts on a cache line, as NumPy's own arrays do not."""
+    return torch.empty(shape, dtype=dtype, device="cpu").numpy()
 
 
 def whole_vectors(width: int) -> int:
@@ -92,7 +99,7 @@ def sums(*shape: int) -> np.ndarray:
 def padded(matrix: Tensor) -> np.ndarray:
     """A copy with rows like those of `sums`."""
     array = sums(*matrix.shape)
-    torch.from_numpy(array[:, : matrix.shape[1]]).copy_(matrix.detach())
+    array[:, : matrix.shape[1]] = matrix.numpy(force=True)
     return array
 
 
@@ -152,7 +159,14 @@ class Parts:
         self.bounds = np.arange(count + 1) * len(self.rows.counts) // count
         self.windows: list[range] = []  # the rows of the values that each part reads
         if scattering and self.rows.indices is not None:
-            for indices in np.split(self.rows.indices.numpy(), self.bounds[1:-1]):
-                stop = int(indices.max(initial=-1)) + 1
-                # Unsigned, so that padding is no minimum.
-                self.windows.append(range(int(indices.view(np.uint64).min(initial=stop)), stop))
+            indices = as_array(self.rows.indices, torch.int64)
+            self.windows = [range(*_window(indices[a:b])) for a, b in pairwise(self.bounds)]
+
+
+@kernel
+def _window(indices: np.ndarray) -> tuple[Any, Any]:
+    first, last = np.uint64(2**62), -1
+    for position in range(indices.size):
+        index = element(indices, position)
+        first, last = min(first, np.uint64(index)), max(last, index)  # padding is no minimum
+    return min(np.int64(first), last + 1), last + 1

@@ -27,7 +27,10 @@ from pointflow.ops.fused.rows import Rows, RowsGradient, norm_gradient
 def project_max(rows: Rows, norm: Tensor, weight: Tensor, measured: bool) -> list[Tensor]:
     parts, (outer, inner) = Parts(rows), weight.shape
     firsts, seconds = sums(len(parts), 1, inner), sums(len(parts), inner + BLOCK_ROWS, inner)
-    maxima, winners = blank(len(rows.counts), outer), blank(len(rows.counts), outer, dtype=np.int32)
+    maxima, winners = (
+        blank(len(rows.counts), outer),
+        blank(len(rows.counts), outer, dtype=torch.int32),
+    )
     inputs = as_source(rows), padded(norm), padded(weight.T), measured
     parts.run(_forward, *inputs, firsts, seconds, maxima, winners)
     count = rows.counts.sum()

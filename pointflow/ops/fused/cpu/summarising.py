@@ -23,7 +23,7 @@ from pointflow.ops.fused.rows import Rows, RowsGradient, merged_moments, pull_of
 def summarise(rows: Rows, pooled: bool) -> list[Tensor]:
     parts, width = Parts(rows), rows.values.shape[1]
     moments, shape = sums(len(parts), 3, width), (len(rows.counts) * pooled, width)
-    maxima, winners = blank(*shape), blank(*shape, dtype=np.int32)
+    maxima, winners = blank(*shape), blank(*shape, dtype=torch.int32)
     parts.run(_forward, as_source(rows), moments, maxima, winners)
     merged = merged_moments(torch.from_numpy(moments[..., :width]))
     return [merged, torch.from_numpy(maxima), torch.from_numpy(winners)]

@@ -80,7 +80,7 @@ def select(tile: Tile, source: Source, first: int, stop: int) -> tuple[range, in
             tile.pairs[size], tile.rows[size], tile.counts[size] = pair, row, count
             size += np.uint64((count > 0) & (row >= 0))
     tile.starts[len(groups)] = size
-    return groups, np.int64(size)
+    return groups, tile.starts[len(groups)]
 
 
 @inline
