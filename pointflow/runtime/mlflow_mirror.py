@@ -18,6 +18,8 @@ from pointflow.runtime.mlflow_store import find_store, without_credentials
 from pointflow.storage import file_digest, json_digest
 
 _RETRY_SECONDS = 60
+# The dashboard then opens an experiment on its runs, and not on a language model's traces.
+_TRAINING_KIND = {"mlflow.experimentKind": "custom_model_development"}
 
 
 class Mirror:
@@ -154,7 +156,7 @@ class Mirror:
     def _experiment(self, dataset: str) -> str:
         experiment = self._client.get_experiment_by_name(dataset)
         if experiment is None:
-            return self._client.create_experiment(dataset, self.store.artifacts)
+            return self._client.create_experiment(dataset, self.store.artifacts, _TRAINING_KIND)
         if experiment.lifecycle_stage == "deleted":  # its name stays taken
             self._client.restore_experiment(experiment.experiment_id)
         return experiment.experiment_id

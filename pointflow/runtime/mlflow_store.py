@@ -9,6 +9,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 
 from pointflow.config.project import Project
 from pointflow.errors import InputError
@@ -56,7 +57,7 @@ def without_credentials(text: str) -> str:
 
 
 @contextmanager
-def dashboard(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
+def dashboard(store: Store, port: int, log: Path) -> Iterator[subprocess.Popen[bytes]]:
     """Serves the store on loopback, and enters once the server answers."""
     if _is_listening(port):
         raise InputError(f"Port {port} is in use. Choose another with --port.")
@@ -64,13 +65,18 @@ def dashboard(store: Store, port: int) -> Iterator[subprocess.Popen[bytes]]:
     command += ["--workers", "1", "--no-serve-artifacts", "--uvicorn-opts", "--log-level warning"]
     # In the environment, since the URI may hold a password and a command line is public.
     environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": store.uri}
+    # If it finds a `docker` program, the server connects to Docker to remove old containers.
+    environment["PATH"] = ""
     if store.artifacts:
         environment["MLFLOW_DEFAULT_ARTIFACT_ROOT"] = store.artifacts
-    with subprocess.Popen(command, env=environment) as server:
+    with (
+        log.open("wb") as output,
+        subprocess.Popen(command, env=environment, stdout=output, stderr=output) as server,
+    ):
         try:
             while not _is_listening(port):
                 if server.poll() is not None:
-                    raise InputError("MLflow's dashboard did not start, for the reason above.")
+                    raise InputError(f"MLflow's dashboard did not start. {log} says why.")
                 time.sleep(0.2)
             yield server
         finally:

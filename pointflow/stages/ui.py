@@ -3,8 +3,12 @@
 import webbrowser
 
 from pointflow.config.project import Project
+from pointflow.errors import InputError
 from pointflow.runtime.mlflow_store import dashboard, find_store, without_credentials
 from pointflow.stages.display import say
+
+# MLflow otherwise opens on its pages for language models, which show no training runs.
+_FIRST_PAGE = "/#/experiments?workflowType=machine_learning"
 
 
 def ui(project: Project, port: int, browser: bool) -> None:
@@ -12,13 +16,16 @@ def ui(project: Project, port: int, browser: bool) -> None:
     if store.is_server:
         _point_to(without_credentials(store.uri), browser)
         return
-    with dashboard(store, port) as server:
+    log = project.mlflow / "dashboard.log"
+    with dashboard(store, port, log) as server:
         _point_to(f"http://127.0.0.1:{port}", browser)
         say("Ctrl-C stops it.")
-        server.wait()
+        if server.wait():
+            raise InputError(f"MLflow's dashboard stopped. {log} says why.")
 
 
 def _point_to(address: str, browser: bool) -> None:
+    address = address.rstrip("/") + _FIRST_PAGE
     say(f"The dashboard is at {address}")
     if browser:
         webbrowser.open(address)
