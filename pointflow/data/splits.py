@@ -1,10 +1,14 @@
-"""Holds out a share of each class, the same on every machine and for every seed."""
+"""Keeps the splits apart, in the same way on every machine and for every seed."""
 
 import hashlib
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
 import numpy as np
+
+from pointflow.data.shards import Row, Shards
+
+SPLITS = ("train", "validation", "test")
 
 
 def hold_out(
@@ -26,3 +30,15 @@ def hold_out(
         count = min(max(1, round(fraction * len(indices))), len(indices) - 1)
         held[indices[:count]] = True
     return held
+
+
+def leaked(shards: Shards) -> dict[str, str]:
+    """The test samples that are exact copies of a training sample, and their originals' names."""
+    training, test = (map(shards.__getitem__, shards.rows(split)) for split in ("train", "test"))
+    originals = {_content(row): row["name"] for row in training}
+    return {row["name"]: originals[key] for row in test if (key := _content(row)) in originals}
+
+
+def _content(row: Row) -> bytes:
+    values = (np.asarray(value) for key, value in row.items() if key not in ("name", "split"))
+    return hashlib.sha256(b"".join(value.tobytes() for value in values)).digest()

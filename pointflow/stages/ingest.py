@@ -9,7 +9,8 @@ import pyarrow as pa
 
 from pointflow.config.project import GENERATED_MARK, Project
 from pointflow.data.datasets import Dataset, Source
-from pointflow.data.shards import to_record_batch, write_shards
+from pointflow.data.shards import Shards, to_record_batch, write_shards
+from pointflow.data.splits import SPLITS, leaked
 from pointflow.errors import InputError
 from pointflow.records import Manifest
 from pointflow.runtime.parallel import parallel_map
@@ -50,10 +51,17 @@ def ingest(project: Project, name: str) -> None:
             counts=dict(sorted(counts.items())),
             files=files,
         ).write(folder)
-    splits = ", ".join(f"{count:,} {split}" for split, count in counts.most_common())
-    say(f"Ingested {name}: {splits}, in {len(survey.classes)} classes")
+    splits = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS if counts[split])
+    classes = "1 class" if len(survey.classes) == 1 else f"{len(survey.classes)} classes"
+    say(f"Ingested {name}: {splits}, in {classes}")
     for note in survey.notes:
         say(f"  {note}")
+    if copies := leaked(Shards(project.shards / name, verify=False)):
+        copy, original = next(iter(copies.items()))
+        say(
+            f"  Test samples that copy a training sample, and so flatter scores: {len(copies):,}, "
+            f"such as {copy} of {original}."
+        )
 
 
 def _chunks(sources: Sequence[Source]) -> tuple[list[list[Source]], list[int]]:
@@ -73,4 +81,10 @@ def _chunks(sources: Sequence[Source]) -> tuple[list[list[Source]], list[int]]:
 
 def _convert(dataset: Dataset, sources: Sequence[Source]) -> pa.RecordBatch | None:
     rows = [row for source in sources for row in dataset.rows(source)]
+    for row in rows:
+        if row["split"] not in SPLITS:
+            raise InputError(
+                f"{type(dataset).__name__} puts {row['name']} in the split `{row['split']}`, "
+                f"which nothing would use. Choose from: {', '.join(SPLITS)}."
+            )
     return to_record_batch(rows) if rows else None

@@ -1,10 +1,12 @@
 import itertools
+import shutil
 from contextlib import nullcontext
 from types import SimpleNamespace
 
 import pytest
 
 from pointflow.data.shards import Shards
+from pointflow.errors import InputError
 from pointflow.runtime import parallel
 from pointflow.stages.ingest import ingest
 from tests.projects import run, write_params
@@ -38,6 +40,20 @@ def test_a_users_own_dataset_is_named_in_params(tmp_path):
     ingest(write_params(tmp_path, datasets={"own": dataset}), "own")
     shards = Shards(tmp_path / "data/shards/own")
     assert shards[0]["xyz"].shape == (5, 3) and not shards.manifest.generated
+
+
+def test_a_split_that_nothing_uses_is_refused(tmp_path):
+    (tmp_path / "own_dev.py").write_text(OWN_DATASET.replace('"train"', '"dev"'))
+    project = write_params(tmp_path, datasets={"own": {"format": "own_dev:Lines", "path": "."}})
+    with pytest.raises(InputError, match="Lines puts only in the split `dev`"):
+        ingest(project, "own")
+
+
+def test_a_test_sample_that_copies_a_training_sample_is_reported(root, capsys):
+    beds = root / "data/raw/furniture/bed"
+    shutil.copy(beds / "train/bed_0001.off", beds / "test/copy.off")
+    ingest(write_params(root), "furniture")
+    assert "1, such as bed/test/copy.off of bed/train/bed_0001.off" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(("count", "here"), [(20, 20), (40, 3)])

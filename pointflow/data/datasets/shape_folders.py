@@ -1,5 +1,7 @@
 """Point or mesh files, sorted into a folder for each class."""
 
+import os
+import unicodedata
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -43,12 +45,17 @@ class ShapeFolders(Dataset):
         self._check_layout(classes, skipped)
         labels = {class_name: label for label, class_name in enumerate(classes)}
         sources, notes = self._split([replace(each, label=labels[name]) for name, each in found])
+        folders = filter(Path.is_dir, self.path.glob("*/*" if splits_lead else "*"))
+        paths = [folder.relative_to(self.path) for folder in folders]
+        named = {path.name for path in paths if not any(map(_is_litter, path.parts))}
+        if empty := sorted(named - set(classes)):
+            notes.append(f"Not classes, having no point or mesh files: {', '.join(empty)}.")
         if skipped:
             notes.append(
                 f"Skipped {len(skipped)} that are not point or mesh files in a class folder, "
                 f"such as {skipped[0]}."
             )
-        return self.describe(sources, classes, notes)
+        return self.describe(sources, classes, notes + _gaps(sources, classes))
 
     def describe(self, sources: list[Source], classes: list[str], notes: list[str]) -> Survey:
         features = ["normal"] if self.settings.normals else []
@@ -91,10 +98,12 @@ class ShapeFolders(Dataset):
             )
         spellings: dict[str, str] = {}
         for name in classes:
-            if (other := spellings.setdefault(name.casefold(), name)) != name:
+            look = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+            if (other := spellings.setdefault(look, name)) != name:
                 raise InputError(
                     f"{self.path} has the classes `{other}` and `{name}`, which differ only in "
-                    "letter case. Give their folders the same name, or clearly different ones."
+                    "letter case, in spaces, or in how their letters are encoded. "
+                    "Give their folders the same name, or clearly different ones."
                 )
 
     def _split(self, sources: list[Source]) -> tuple[list[Source], list[str]]:
@@ -116,12 +125,27 @@ class ShapeFolders(Dataset):
         return [replace(each, split=splits.get(each.name, each.split)) for each in sources], notes
 
 
-def _is_litter(path: Path) -> bool:
+def _gaps(sources: list[Source], classes: list[str]) -> list[str]:
+    """Notes on classes that cannot be learnt, or cannot be scored."""
+    notes = []
+    for split in ("train", "test"):
+        present = {source.label for source in sources if source.split == split}
+        if lacking := [name for label, name in enumerate(classes) if label not in present]:
+            notes.append(f"Classes with nothing to {split} on: {', '.join(lacking)}.")
+    return notes
+
+
+def _is_litter(name: str) -> bool:
     """What operating systems and archivers leave behind."""
-    return path.name.startswith(".") or path.name in ("__MACOSX", "Thumbs.db", "desktop.ini")
+    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
 
 
-def _files(folder: Path) -> Iterator[Path]:
+def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if (real := folder.resolve()) in above:
+        raise InputError(f"{folder} is a link to a folder that holds it. Remove the link.")
     for path in sorted(folder.iterdir()):
-        if not _is_litter(path):
-            yield from _files(path) if path.is_dir() else [path]
+        if _is_litter(path.name):
+            continue
+        if (shown := os.fsencode(path.name).decode(errors="backslashreplace")) != path.name:
+            raise InputError(f"The name of {folder / shown} is not in UTF-8. Rename it.")
+        yield from _files(path, (*above, real)) if path.is_dir() else [path]

@@ -58,6 +58,8 @@ def test_litter_is_ignored_and_other_files_are_reported(tmp_path):
         (["a.xyz"], "no point or mesh files in class folders. It holds a.xyz"),
         (["a/train/x.xyz", "a/y.xyz"], "y.xyz is in no split"),
         (["train/Pipe/x.xyz", "test/pipe/y.xyz"], "differ only in letter case"),
+        (["train/caf\u00e9/x.xyz", "test/cafe\u0301/y.xyz"], "how their letters are encoded"),
+        (["train/a b/x.xyz", "test/a b /y.xyz"], "in spaces"),
         (["Set/a/train/x.xyz", "Set/b/train/x.xyz"], "one folder too high"),
         (["train/a/x.xyz", "test/a/y.xyz", "old/a/z.xyz"], "a split folder, test, beside class"),
         (["Set/a/train/x.xyz", "copy/a/train/x.xyz"], "one folder too high"),
@@ -66,6 +68,20 @@ def test_litter_is_ignored_and_other_files_are_reported(tmp_path):
 def test_an_unclear_layout_says_why(tmp_path, files, message):
     with pytest.raises(InputError, match=message):
         survey(tmp_path, *files)
+
+
+def test_classes_that_cannot_be_learnt_or_scored_are_reported(tmp_path):
+    assert survey(tmp_path, "a/train/x.xyz", "b/test/x.xyz", "c/test/x.jpg").notes[::2] == [
+        "Not classes, having no point or mesh files: c.",
+        "Classes with nothing to train on: b.",
+    ]
+
+
+def test_a_link_to_an_enclosing_folder_is_refused(tmp_path):
+    (tmp_path / "a").mkdir()
+    (tmp_path / "a" / "again").symlink_to(tmp_path)
+    with pytest.raises(InputError, match="again is a link to a folder that holds it"):
+        survey(tmp_path, "a/x.xyz")
 
 
 def test_up_is_a_setting(tmp_path):
