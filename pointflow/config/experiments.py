@@ -3,6 +3,7 @@
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
+    BeforeValidator,
     Field,
     NonNegativeFloat,
     PositiveFloat,
@@ -19,6 +20,10 @@ from pointflow.config.training import TrainSettings
 Workers = Literal["auto"] | Annotated[int, Field(ge=1, le=1024)]
 
 
+def expand_bare_name(model: Any) -> Any:
+    return {"name": model} if isinstance(model, str) else model
+
+
 class EvaluateSettings(Settings):
     batch: PositiveInt = 32
 
@@ -32,7 +37,7 @@ class Experiment(Settings):
 
     dataset: str
     task: str
-    model: dict[str, Any]
+    model: Annotated[dict[str, Any], BeforeValidator(expand_bare_name)]
     train: TrainSettings = TrainSettings()
     evaluate: EvaluateSettings = EvaluateSettings()
     seeds: PositiveInt | Annotated[list[Seed], Field(min_length=1)] = 1
@@ -56,11 +61,6 @@ class Experiment(Settings):
     @property
     def most_workers(self) -> int:
         return self.train.batch // (self.train.accumulate * self.smallest_batch)
-
-    @field_validator("model", mode="before")
-    @classmethod
-    def _expand_bare_name(cls, model: Any) -> Any:
-        return {"name": model} if isinstance(model, str) else model
 
     @model_validator(mode="after")
     def _check_seeds(self) -> Self:

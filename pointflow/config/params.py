@@ -9,7 +9,7 @@ from pydantic import field_validator
 from ruamel.yaml import YAML, YAMLError
 
 from pointflow.config.datasets import DatasetSettings, GeneratedSettings, parse_dataset
-from pointflow.config.experiments import Experiment, Workers, parse_experiment
+from pointflow.config.experiments import Experiment, Workers, expand_bare_name, parse_experiment
 from pointflow.config.settings import Settings, choose, suggest, wrong_setting
 from pointflow.errors import InputError
 
@@ -117,7 +117,10 @@ def _add_followup(params: Params, sections: _Sections, lineage: list[str]) -> No
     if parent not in params.experiments:
         _add_followup(params, sections, [*lineage, parent])
     inherited = params.experiments[parent]
-    _add(params, name, {"task": inherited.task, "model": inherited.model} | entry, where)
+    model = expand_bare_name(entry.get("model") or {})
+    if isinstance(model, dict) and model.get("name") in (None, inherited.model["name"]):
+        model = inherited.model | model
+    _add(params, name, {"task": inherited.task} | entry | {"model": model}, where)
     if params.experiments[name].model["name"] != inherited.model["name"]:
         problem = f"must be {inherited.model['name']}, to start from the weights of {parent}."
         raise wrong_setting(f"{where}.model.name", problem)

@@ -114,6 +114,12 @@ def test_followups_take_their_parents_model_in_any_order():
     assert experiments["second"].model["head"] == [7]
 
 
+@pytest.mark.parametrize("model", [{"dropout": 0.1}, {"name": "pointnet", "dropout": 0.1}])
+def test_a_followup_replaces_its_parents_model_keys_one_by_one(model):
+    found = followups(first={"from": "e", "model": model}).experiments["first"].model
+    assert (found["head"], found["dropout"]) == ([7], 0.1)
+
+
 @pytest.mark.parametrize(
     ("entries", "message"),
     [

@@ -53,7 +53,8 @@ def test_a_source_edit_reaches_only_the_stages_that_use_it(planner):
     expected = {
         "models/pointnet.py": retrained("pointnet"),
         "models/levels.py": retrained("pointnet2", "point_transformer"),
-        "ops/knn/cpu.py": retrained("pointnet2", "point_transformer"),
+        "ops/fused/cpu/maximising.py": retrained(),
+        "ops/knn/cpu.py": retrained(),
         "models/layers.py": retrained(),
         "training/stepping.py": retrained(),
         "data/augment.py": retrained(),
