@@ -7,16 +7,16 @@ from collections.abc import Sequence
 from pointflow.records import ModelCard
 from pointflow.tasks.figures import Curves
 
+CURVE_NAMES = ("loss", "validation")
+
 
 def learning_curves(cards: Sequence[ModelCard], headline: str) -> dict[str, Curves]:
     """By file name. Experiments with no validation samples have no second curve."""
     figures = {}
-    for name, title, metric in [
-        ("loss", "Training loss", "loss"),
-        ("validation", f"Validation {headline}", f"validation/{headline}"),
-    ]:
+    titles = {"loss": "Training loss", f"validation/{headline}": f"Validation {headline}"}
+    for name, (metric, title) in zip(CURVE_NAMES, titles.items(), strict=True):
         if lines := {card.name: line for card in cards if (line := card.curve(metric))}:
-            figures[name] = Curves(title, "Epoch", lines)
+            figures[name] = Curves(title, "Epoch", lines, fractions=metric != "loss")
     return figures
 
 

@@ -7,26 +7,42 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure as Canvas
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from pointflow.tasks.figures import Bars, Confusion, Curves, Figure
 
+_INK, _MUTED, _RULE = "#1c2430", "#5d6877", "#dde2e8"
+_COLOURS = ["#2166ac", "#e08214", "#1b9e77", "#c5326b", "#7b5cb8", "#56b4e9", "#8c6d31", "#666666"]
 _STYLE: dict = {
     "svg.fonttype": "none",  # the viewer's fonts then cover class names in any script
     "svg.hashsalt": "pointflow",  # the same figure gives the same bytes
     "text.parse_math": False,  # a dollar sign in a class name is only a dollar sign
     "font.size": 9,
+    "text.color": _INK,
+    "axes.labelcolor": _MUTED,
+    "axes.edgecolor": _RULE,
+    "axes.axisbelow": True,
+    "axes.prop_cycle": cycler(linestyle=["-", "--", ":", "-."]) * cycler(color=_COLOURS),
+    "grid.color": _RULE,
+    "grid.linewidth": 0.5,
+    "xtick.major.size": 0,
+    "ytick.major.size": 0,
+    "xtick.labelcolor": _INK,
+    "ytick.labelcolor": _INK,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
 _MOST_NAMED_CLASSES = 100
-_MOST_NUMBERED_CLASSES = 20
+_MOST_NUMBERED_CLASSES = 40
+_MOST_MARKED_POINTS = 30
+_LONGEST_NAME = 30
 
 
 def draw(figure: Figure, caption: str) -> str:
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        canvas = Canvas(figsize=(5, 3.5))
+        canvas = Canvas(figsize=(4.8, 3.2))
         axes = canvas.subplots()
         match figure:
             case Confusion():
@@ -35,7 +51,8 @@ def draw(figure: Figure, caption: str) -> str:
                 _draw_bars(canvas, axes, figure)
             case Curves():
                 _draw_curves(axes, figure)
-        axes.set_title(f"{figure.title}\n{caption}", fontsize=10)
+        axes.set_title(figure.title, loc="left", fontsize=11, fontweight="bold", pad=22)
+        axes.annotate(caption, (0, 1), (0, 8), "axes fraction", "offset points", color=_MUTED)
         svg = io.StringIO()
         canvas.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
     return svg.getvalue()
@@ -43,25 +60,27 @@ def draw(figure: Figure, caption: str) -> str:
 
 def _draw_confusion(canvas: Canvas, axes: Axes, figure: Confusion) -> None:
     count = len(figure.classes)
-    side = np.clip(0.2 * count, 4, 20)
+    side = np.clip(0.24 * count, 4, 20)
     canvas.set_size_inches(side, side)
     shares = figure.counts / figure.counts.sum(axis=1, keepdims=True).clip(1)
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     axes.set(xlabel="Predicted", ylabel="True")
     if count <= _MOST_NAMED_CLASSES:
-        axes.set_xticks(range(count), figure.classes, rotation=90)
-        axes.set_yticks(range(count), figure.classes)
+        names = list(map(_shorten, figure.classes))
+        axes.set_xticks(range(count), names, rotation=45, ha="right", rotation_mode="anchor")
+        axes.set_yticks(range(count), names)
     for row, column in np.argwhere(figure.counts) if count <= _MOST_NUMBERED_CLASSES else ():
-        colour = "white" if shares[row, column] > 0.5 else "black"
+        colour = "white" if shares[row, column] > 0.5 else _INK
         label = str(figure.counts[row, column])
         axes.text(column, row, label, ha="center", va="center", color=colour, fontsize=7)
 
 
 def _draw_bars(canvas: Canvas, axes: Axes, figure: Bars) -> None:
     lowest = sorted(figure.values.items(), key=lambda item: item[1])[:_MOST_NAMED_CLASSES]
-    canvas.set_size_inches(4, max(2, 0.22 * len(lowest)))
-    axes.barh(range(len(lowest)), [value for _, value in lowest])
-    axes.set_yticks(range(len(lowest)), [name for name, _ in lowest])
+    canvas.set_size_inches(3.5, np.clip(0.4 * len(lowest), 1.5, max(4, 0.24 * len(lowest))))
+    bars = axes.barh(range(len(lowest)), [value for _, value in lowest], height=0.7)
+    axes.bar_label(bars, fmt="{:.1%}", padding=4, color=_MUTED, fontsize=8)
+    axes.set_yticks(range(len(lowest)), [_shorten(name) for name, _ in lowest])
     axes.set(xlim=(0, 1), ylim=(-0.6, len(lowest) - 0.4))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     if len(lowest) < len(figure.values):
@@ -69,8 +88,20 @@ def _draw_bars(canvas: Canvas, axes: Axes, figure: Bars) -> None:
 
 
 def _draw_curves(axes: Axes, figure: Curves) -> None:
-    lines = [axes.plot(*zip(*each.items(), strict=True), ".-")[0] for each in figure.lines.values()]
+    for points in figure.lines.values():
+        marker = "." if len(points) <= _MOST_MARKED_POINTS else ""
+        axes.plot(list(points), list(points.values()), marker=marker)
     axes.set_xlabel(figure.x_label)
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
-    axes.grid(alpha=0.3)
-    axes.legend(lines, figure.lines, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1, steps=[1, 2, 5, 10]))
+    if figure.fractions:
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.grid()
+    if len(figure.lines) > 1:
+        names = list(map(_shorten, figure.lines))
+        axes.legend(axes.lines, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _shorten(name: str) -> str:
+    """Keeps both ends, since long names often differ only at one."""
+    half = _LONGEST_NAME // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"

@@ -47,7 +47,7 @@ class Leaderboard:
     @property
     def header(self) -> list[str]:
         scores = [f"{metric.replace('_', ' ')} %" for metric in self.metrics]
-        return ["experiment", *scores, "seeds", "parameters", "train samples/s", "protocol"]
+        return ["experiment", *scores, "seeds", "parameters", "train samples/s"]
 
     @property
     def rows(self) -> list[list[str]]:
@@ -58,10 +58,17 @@ class Leaderboard:
                 str(len(entry.card.runs)),
                 f"{entry.card.parameters:,}",
                 f"{entry.results.mean[THROUGHPUT]:,.0f}",
-                entry.results.protocol,
             ]
             for entry in self.entries
         ]
+
+    @property
+    def protocols(self) -> dict[str, list[str]]:
+        """The experiments that were scored in each way."""
+        names = defaultdict(list)
+        for entry in self.entries:
+            names[entry.results.protocol].append(entry.card.name)
+        return names
 
 
 def leaderboards(entries: Iterable[Entry]) -> list[Leaderboard]:

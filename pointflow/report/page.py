@@ -4,7 +4,7 @@ from base64 import b64encode
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from pointflow.report.curves import learning_curves
+from pointflow.report.curves import CURVE_NAMES, learning_curves
 from pointflow.report.drawing import draw
 from pointflow.report.leaderboards import Entry, Leaderboard
 
@@ -26,8 +26,11 @@ def _curves(board: Leaderboard) -> dict[str, str]:
 
 
 def _figures(entry: Entry) -> dict[str, str]:
+    """The task's own. The page shows the learning curves of all entries together."""
     paths = sorted((entry.folder / "figures").glob("*.svg"))
-    return {path.stem: _data_uri(path.read_bytes()) for path in paths}
+    return {
+        each.stem: _data_uri(each.read_bytes()) for each in paths if each.stem not in CURVE_NAMES
+    }
 
 
 def _data_uri(svg: bytes) -> str:

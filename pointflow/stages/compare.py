@@ -22,6 +22,8 @@ def compare(project: Project) -> None:
             mirror.show_outputs(entry.folder, entry.card, entry.results)
     for board in boards:
         show_table(board.title, board.header, board.rows)
+        for protocol, names in board.protocols.items():
+            say(f"  {protocol}: {', '.join(names)}")
     if waiting:
         say(f"\nNot evaluated yet: {', '.join(folder.name for folder in waiting)}")
     say(f"\nReport: {project.reports / 'index.html'}\nDashboard: pointflow ui")

@@ -6,11 +6,12 @@ from datetime import timedelta
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
-from rich.table import Column, Table
+from rich.table import Table
 
 from pointflow.records import Run
 
 _LINES_PER_RUN = 20
+_HEADING_WIDTH = 10
 
 # Names come from users, so nothing printed is read as markup.
 console = Console(markup=False, emoji=False, highlight=False)
@@ -21,13 +22,17 @@ def say(text: str) -> None:
 
 
 def show_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    columns = [Column(name, overflow="fold") for name in header]
-    table = Table(*columns, title=title, title_justify="left", box=None, pad_edge=False)
+    """Names, and then columns of numbers. Only the headings ever wrap."""
+    table = Table(header[0], box=None, pad_edge=False)
+    for heading, *cells in list(zip(header, *rows, strict=True))[1:]:
+        width = max(min(len(heading), _HEADING_WIDTH), *map(len, [*heading.split(), *cells]))
+        table.add_column(heading, justify="right", width=width)
     for row in rows:
         table.add_row(*row)
-    console.print()
-    # A log file has no width to fit.
-    (console if console.is_terminal else Console(markup=False, emoji=False, width=200)).print(table)
+    unbounded = Console(markup=False, emoji=False, width=1000)
+    say(f"\n{title}")
+    for line in unbounded.render_lines(table, pad=False):
+        say("".join(segment.text for segment in line).rstrip())
 
 
 class Bar:
@@ -58,7 +63,7 @@ class Bar:
         parts = [f"epoch {line.epoch:>{len(str(epochs))}}/{epochs}"]
         shown: dict[str, Callable[[float], str]] = {
             "loss": "loss {:.4f}".format,
-            f"validation/{headline}": f"validation {headline} {{:.1%}}".format,
+            f"validation/{headline}": f"val {headline} {{:.1%}}".format,
             "samples_per_s": "{:,.0f} samples/s".format,
         }
         parts += [show(line.metrics[name]) for name, show in shown.items() if name in line.metrics]

@@ -77,7 +77,7 @@ def _results(task: Task, card: ModelCard, tallies: list[Tally]) -> Results:
 
 
 def _write_figures(target: Path, task: Task, card: ModelCard, pooled: Tally) -> None:
-    seeds = f", {len(card.runs)} seeds pooled" if len(card.runs) > 1 else ""
+    seeds = f", over {len(card.runs)} seeds" if len(card.runs) > 1 else ""
     figures = {**task.figures(pooled), **learning_curves([card], task.headline)}
     with whole_folder(target) as folder:
         for name, figure in figures.items():

@@ -63,8 +63,8 @@ def train(project: Project, name: str) -> None:
         trained = launch(TrainingJob(task, shards, parent, checkpoints, attempt), workers, notify)
         write_model(project.model(name), card, trained)
         mirror.show_outputs(project.runs / name, ModelCard.read(project.model(name)))
-    kept = ", ".join(str(run.kept_epoch) for run, _ in trained)
-    say(f"Saved {project.model(name)}, as of epoch {kept}")
+    kept = ", ".join(f"seed {run.seed} at epoch {run.kept_epoch}" for run, _ in trained)
+    say(f"Saved {project.model(name)}: {kept}")
 
 
 def _workers(project: Project, task: Task, shards: Shards) -> int:

@@ -23,6 +23,7 @@ class Curves:
     title: str
     x_label: str
     lines: dict[str, dict[int, float]]
+    fractions: bool = False
 
 
 Figure = Confusion | Bars | Curves
