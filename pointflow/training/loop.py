@@ -2,14 +2,16 @@
 
 import math
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import SupportsFloat
 
 import numpy as np
 from torch import nn
 
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
-from pointflow.records import Epoch, Metrics, Run
+from pointflow.records import Epoch, Run
 from pointflow.tasks.task import Tally, Task, Weights
 from pointflow.training.checkpoints import Position, restore_checkpoint, save_checkpoint, snapshot
 from pointflow.training.events import Notify, Progress
@@ -20,6 +22,7 @@ from pointflow.training.stepping import Pass, Stepper
 from pointflow.training.team import Team
 
 CHECKPOINT_SECONDS = 600  # within an epoch; the end of each is saved too
+UNREAD_STEPS = {"cuda": 16}  # reading a loss waits for the device, which then waits for us
 
 
 class Loop:
@@ -56,20 +59,26 @@ class Loop:
         self.notify(self.run.model_copy(deep=True))
         self.notify(Progress(self.run.seed, steps.start, steps.stop))
         self.model.train()
-        clock = time.perf_counter()
+        clock, unread = time.perf_counter(), []
+        most_unread = UNREAD_STEPS.get(self.team.device.type, 1)
         for step, passes in zip(steps, prefetched(self._passes, steps), strict=True):
             rate = apply_schedules(
                 self.model, self.stepper.optimiser, self.settings, step, per_epoch
             )
-            self._record(self.stepper.step(passes) | {"lr": rate})
+            unread.append(self.stepper.step(passes) | {"lr": rate})
+            ends_epoch = (step + 1) % per_epoch == 0
+            saves = time.monotonic() - self.saved_at > CHECKPOINT_SECONDS
+            if ends_epoch or saves or step == steps.start or len(unread) == most_unread:
+                while unread:
+                    self._record(unread.pop(0))
             # The first step compiles kernels, which says nothing about throughput.
             if step != steps.start or len(steps) == 1:
                 self.position.epoch_samples += self.sampler.batch
                 self.position.epoch_seconds += time.perf_counter() - clock
             self.notify(Progress(self.run.seed, step + 1, steps.stop))
-            if (step + 1) % per_epoch == 0:
+            if ends_epoch:
                 self._end_epoch()
-            elif time.monotonic() - self.saved_at > CHECKPOINT_SECONDS:
+            elif saves:
                 self._save()
             clock = time.perf_counter()
 
@@ -91,8 +100,8 @@ class Loop:
             for part in range(self.team.rank * each, (self.team.rank + 1) * each)
         ]
 
-    def _record(self, measured: Metrics) -> None:
-        position = self.position
+    def _record(self, step: Mapping[str, SupportsFloat]) -> None:
+        position, measured = self.position, {name: float(value) for name, value in step.items()}
         if not all(map(math.isfinite, measured.values())):
             raise InputError(
                 f"The loss or its gradient is not finite at step {position.step + 1} of seed "

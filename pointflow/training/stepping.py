@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from pointflow.records import Metrics
 from pointflow.tasks.task import Batch, Task, Term
 from pointflow.training.optimisers import build_optimiser
 from pointflow.training.team import Team
@@ -29,8 +28,8 @@ class Stepper:
             and torch.cuda.is_bf16_supported(including_emulation=False)
         )
 
-    def step(self, passes: Sequence[Pass]) -> Metrics:
-        """Returns the loss, its terms and the gradient's norm, over the whole team."""
+    def step(self, passes: Sequence[Pass]) -> dict[str, Tensor]:
+        """Returns the team's loss, its terms and the gradient's norm, without waiting for them."""
         self.optimiser.zero_grad()
         counts = self._count_ahead(passes) if len(passes) > 1 else None
         losses: dict[str, Any] = Counter()
@@ -51,9 +50,7 @@ class Stepper:
         self.optimiser.step()
 
         totals = self.team.sum(losses)
-        *values, gradient_norm = torch.stack([*totals.values(), norm]).tolist()
-        named = dict(zip(totals, values, strict=True))
-        return {"loss": sum(values), **named, "gradient_norm": gradient_norm}
+        return {"loss": torch.stack(list(totals.values())).sum(), **totals, "gradient_norm": norm}
 
     def _forward(self, model: nn.Module, batch: Batch, seed: int) -> dict[str, Term]:
         torch.manual_seed(seed)

@@ -46,7 +46,7 @@ class Team:
     def sum(self, scalars: Mapping[str, Tensor | float]) -> dict[str, Tensor]:
         totals = torch.empty(len(scalars), device=self.device)
         for index, value in enumerate(scalars.values()):
-            totals[index] = value
+            totals[index].fill_(value)  # assigning a number would wait for a GPU
         if self.size > 1:
             dist.all_reduce(totals)
         return dict(zip(scalars, totals, strict=True))

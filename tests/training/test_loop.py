@@ -90,7 +90,17 @@ def test_evaluate_settings_do_not_touch_training(fit):
     assert outcome(fit("a")) == outcome(fit("b", evaluate={"votes": 3, "batch": 2}))
 
 
-def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(fit, tmp_path):
+def test_reading_losses_late_changes_nothing(fit, monkeypatch):
+    prompt = fit("a")
+    monkeypatch.setitem(loop.UNREAD_STEPS, "cpu", 2)
+    assert outcome(fit("b")) == outcome(prompt)
+
+
+@pytest.mark.parametrize("unread", [1, 16])
+def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(
+    fit, tmp_path, monkeypatch, unread
+):
+    monkeypatch.setitem(loop.UNREAD_STEPS, "cpu", unread)
     calls = iter(range(99))
 
     class Diverging(Classification):

@@ -42,7 +42,8 @@ def step(sizes, **settings):
     )
     stepper = Stepper(task, Scale(), Team(device=torch.device("cpu")))
     stepper.optimiser.param_groups[0]["lr"] = 1
-    return stepper.step([(batch, 0) for batch in INPUTS.split(sizes)]), stepper.model
+    measured = stepper.step([(batch, 0) for batch in INPUTS.split(sizes)])
+    return {name: value.item() for name, value in measured.items()}, stepper.model
 
 
 @pytest.mark.parametrize("sizes", [[5], [1, 4], [1, 1, 3]])
