@@ -4,13 +4,14 @@ import argparse
 import importlib
 
 # Each is a module with a TITLE, a TARGET and a function `contests()`.
-BENCHMARKS = ("knn", "ball_query", "fps")
+BENCHMARKS = ("knn", "ball_query", "fps", "training", "gpu")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
     parser.add_argument("--case", default="", help="only the cases whose name contains this")
+    parser.add_argument("--without", default="", metavar="PEER", help="leave out this peer")
     arguments = parser.parse_args()
     for name in arguments.names:
         if name not in BENCHMARKS:
@@ -26,6 +27,7 @@ def main() -> None:
         print(f"\n{benchmark.TITLE}. Target: {benchmark.TARGET}x the best peer.")
         for contest in benchmark.contests():
             if arguments.case in contest.name:
+                contest.peers = [peer for peer in contest.peers if peer.name != arguments.without]
                 report.contest(contest.name, hold(contest), benchmark.TARGET)
 
 

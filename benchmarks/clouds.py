@@ -5,11 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import laspy
 import numpy as np
 import scipy.io
 import torch
 from torch import Tensor
+
+import pointflow
+
+REAL = os.environ.get("POINTFLOW_TEST_DATA")
 
 
 @dataclass
@@ -34,8 +37,8 @@ class Batch:
 def batches() -> Iterator[Batch]:
     """Every case. The kernels were not tuned on those marked "held out"."""
     yield from _generated()
-    if folder := os.environ.get("POINTFLOW_TEST_DATA"):
-        yield from _real(Path(folder))
+    if REAL:
+        yield from _real(Path(REAL))
     else:
         print("\nReal clouds skipped: POINTFLOW_TEST_DATA is not set.")
 
@@ -43,6 +46,23 @@ def batches() -> Iterator[Batch]:
 def uniform(size: int, clouds: int = 1) -> Batch:
     """Points in the unit cube."""
     return Batch("uniform", list(np.random.default_rng(size).random((clouds, size, 3))))
+
+
+def shapes(count: int) -> Batch:
+    """Clouds of 1,024 points: ModelNet40's if they are at hand, or else spheres."""
+    if REAL:
+        paths = sorted(Path(REAL).glob("modelnet40/*/train/*.npy"))[::300][:count]
+        return Batch("ModelNet40", [np.load(path) for path in paths])
+    points = np.random.default_rng(0).normal(size=(count, 1024, 3))
+    return Batch("spheres", list(points / np.linalg.norm(points, axis=2, keepdims=True)))
+
+
+def room(size: int) -> Batch:
+    """One large cloud: a sample of a depth frame if it is at hand, or else a cube."""
+    if not REAL:
+        return uniform(size)
+    frame = scipy.io.loadmat(Path(REAL, "sunrgbd/sunrgbd_trainval/depth/000001.mat"))["instance"]
+    return Batch("SUN RGB-D", [np.random.default_rng(0).permutation(frame)[:size, :3]])
 
 
 def far_from(batch: Batch, count: int) -> Batch:
@@ -77,5 +97,5 @@ def _real(folder: Path) -> Iterator[Batch]:
     frame = scipy.io.loadmat(folder / "sunrgbd/sunrgbd_trainval/depth/000003.mat")
     yield Batch("SUN RGB-D, whole frame (held out)", [frame["instance"][:, :3]])
 
-    xyz = laspy.read(min(folder.glob("lidar/train/*.laz"))).xyz
+    xyz = pointflow.read(min(folder.glob("lidar/train/*.laz"))).xyz
     yield Batch("airborne lidar (held out)", [xyz - xyz.min(axis=0)])

@@ -1,38 +1,27 @@
 """Prints results as they arrive."""
 
-import platform
-from importlib.metadata import version
-from pathlib import Path
-
-import torch
-
 from benchmarks.timing import Result
+from pointflow.runtime.machine import devices, versions
 
-LIBRARIES = ("torch", "numba", "scipy", "pykdtree", "open3d", "fpsample")
+LIBRARIES = ("torch", "numba", "triton", "scipy", "pykdtree", "open3d", "fpsample")
 
 
 def machine() -> None:
     """What the figures depend on."""
-    print(f"{_processor()}, {torch.get_num_threads()} threads, Python {platform.python_version()}")
-    print(", ".join(f"{name} {version(name)}" for name in LIBRARIES))
-    print("Median times, index building included. Memory is the peak rise in resident size.")
+    print(*devices().values(), versions(LIBRARIES), sep="\n")
+    print("Median times, index building included. Memory is the peak rise during a call.")
 
 
 def contest(name: str, results: list[Result], target: float) -> None:
     """One case: the ratio to the best peer, then a line for each contender."""
     ours, *peers = results
-    ratio = min(peer.seconds for peer in peers) / ours.seconds
-    print(f"\n{name}: {ratio:.1f}x{'' if ratio >= target else '  MISSED'}")
+    print(f"\n{name}: {min(peer.seconds for peer in peers) / ours.seconds:.1f}x")
     for result in results:
         memory = "" if result.peak_bytes is None else f"{result.peak_bytes / 2**20:.1f} MiB"
         settings = ", ".join(f"{name}={value}" for name, value in result.settings.items())
-        line = f"  {result.name:<10}{result.seconds * 1e3:>10.2f} ms{memory:>12}  {settings}"
+        ratio, wanted = result.seconds / ours.seconds, result.target or target
+        if result is not ours and ratio < wanted:
+            settings = f"MISSED {wanted}x  {settings}"
+        times = f"{result.seconds * 1e3:>10.2f} ms{ratio:>7.1f}x"
+        line = f"  {result.name:<10}{times}{memory:>12}  {settings}"
         print(line.rstrip(), flush=True)
-
-
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else []:
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()

@@ -11,7 +11,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
+
 Call = Callable[[], Any]
+CPU = torch.device("cpu")
 
 # Each timing repeats a call for at least this many seconds.
 SHORTEST = 0.02
@@ -28,6 +31,7 @@ class Peer:
     run: Callable[..., Any]  # takes its settings by name
     choices: dict[str, Sequence[Any]]  # the values worth trying for each, likeliest first
     agrees: Callable[[Any, Any], bool]  # (our result, its result)
+    target: float | None = None  # where it is not the benchmark's
 
 
 @dataclass
@@ -35,6 +39,7 @@ class Contest:
     name: str
     ours: Call
     peers: list[Peer]
+    device: torch.device = CPU
 
 
 @dataclass
@@ -43,6 +48,7 @@ class Result:
     settings: dict[str, Any]
     times: list[float]
     peak_bytes: int | None
+    target: float | None = None
 
     @property
     def seconds(self) -> float:
@@ -52,19 +58,20 @@ class Result:
 def hold(contest: Contest) -> list[Result]:
     """Our result, then each peer's at its best settings."""
     gc.disable()  # as timeit does: a collection would mostly walk torch's own objects
-    calls = [contest.ours]
-    contest.ours()  # compiles
     tuned = [_best_settings(peer) for peer in contest.peers]
+    calls = [partial(peer.run, **each) for peer, each in zip(contest.peers, tuned, strict=True)]
+    calls = [partial(_finish, call, contest.device) for call in [contest.ours, *calls]]
+    for call in calls:
+        call()  # compiles
 
-    # The first round also checks the outputs and measures memory.
-    expected, seconds, peak = _watch(contest.ours)
-    results = [Result("pointflow", {}, [seconds], peak)]
-    for peer, settings in zip(contest.peers, tuned, strict=True):
-        calls.append(partial(peer.run, **settings))
-        found, seconds, peak = _watch(calls[-1])
+    # An untimed round checks the outputs and measures memory.
+    expected, peak = _watch(calls[0], contest.device)
+    results = [Result("pointflow", {}, [], peak)]
+    for peer, settings, call in zip(contest.peers, tuned, calls[1:], strict=True):
+        found, peak = _watch(call, contest.device)
         if not peer.agrees(expected, found):
             sys.exit(f"{contest.name}: {peer.name} with {settings} disagrees with pointflow.")
-        results.append(Result(peer.name, settings, [seconds], peak))
+        results.append(Result(peer.name, settings, [], peak, peer.target))
         del found
 
     end = time.perf_counter() + BUDGET
@@ -87,6 +94,13 @@ def _best_settings(peer: Peer) -> dict[str, Any]:
     return best
 
 
+def _finish(call: Call, device: torch.device) -> Any:
+    output = call()
+    if device.type == "cuda":
+        torch.cuda.synchronize()
+    return output
+
+
 def _seconds(call: Call) -> float:
     time.sleep(REST)
     times: list[float] = []
@@ -98,21 +112,22 @@ def _seconds(call: Call) -> float:
     return statistics.median(times)
 
 
-def _watch(call: Call) -> tuple[Any, float, int | None]:
-    """One call's output, its time, and how far it raised resident memory, if Linux can say."""
-    time.sleep(REST)
+def _watch(call: Call, device: torch.device) -> tuple[Any, int | None]:
+    """One call's output, and how far it raised the memory in use, if the system can say."""
     try:
-        ctypes.CDLL("libc.so.6").malloc_trim(0)  # or freed pages would be reused unseen
-        Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-        before = _high_water_mark()
+        if device.type == "cuda":
+            torch.cuda.reset_peak_memory_stats()
+        else:
+            ctypes.CDLL("libc.so.6").malloc_trim(0)  # or freed pages would be reused unseen
+            Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
+        before = _high_water_mark(device)
     except OSError:
-        before = None
-    start = time.perf_counter()
-    output = call()
-    seconds = time.perf_counter() - start
-    return output, seconds, None if before is None else max(0, _high_water_mark() - before)
+        return call(), None
+    return call(), max(0, _high_water_mark(device) - before)
 
 
-def _high_water_mark() -> int:
+def _high_water_mark(device: torch.device) -> int:
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated()
     status = Path("/proc/self/status").read_text()
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024

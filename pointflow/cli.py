@@ -93,6 +93,14 @@ def ui(
     ui(_project(), port, browser)
 
 
+@app.command()
+def doctor() -> None:
+    """List devices and versions, and check each kernel on this machine."""
+    from pointflow.stages.doctor import doctor
+
+    doctor()
+
+
 def _project() -> "Project":
     from pointflow.config.project import Project
 

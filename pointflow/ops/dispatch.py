@@ -4,11 +4,14 @@ import functools
 import importlib
 import importlib.util
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
 import torch
+
+from pointflow.errors import InputError
 
 _LIBRARY = torch.library.Library("pointflow", "DEF")
 
@@ -37,10 +40,24 @@ def register_search(schema: str, run: Callable[..., Any], fake: Callable[..., An
 
 def backend(package: str, device: torch.device) -> ModuleType:
     """The module of an operator's package that is named after the device, or else its reference."""
-    choice = os.environ.get("POINTFLOW_OPS", "auto")
-    if choice not in ("auto", "reference"):
-        raise ValueError(f"POINTFLOW_OPS is {choice!r}. Set it to 'auto' or 'reference'.")
-    return _load(package, device.type if choice == "auto" else "reference")
+    return _load(package, device.type if choice() == "auto" else "reference")
+
+
+def choice() -> str:
+    value = os.environ.get("POINTFLOW_OPS", "auto")
+    if value not in ("auto", "reference"):
+        raise InputError(f"POINTFLOW_OPS is {value!r}. Set it to 'auto' or 'reference'.")
+    return value
+
+
+@contextmanager
+def choosing(value: str) -> Iterator[None]:
+    """Overrides POINTFLOW_OPS for a while, in the whole process."""
+    before, os.environ["POINTFLOW_OPS"] = choice(), value
+    try:
+        yield
+    finally:
+        os.environ["POINTFLOW_OPS"] = before
 
 
 @functools.cache

@@ -6,6 +6,7 @@ import torch
 from torch.testing import assert_close
 
 from pointflow import ops
+from pointflow.errors import InputError
 from pointflow.ops import dispatch
 from tests.ops.backends import HAS_TRITON
 from tests.ops.cases import cloud, pack
@@ -49,7 +50,7 @@ def test_a_gpu_gets_triton_kernels_if_triton_is_installed(monkeypatch, package, 
 
 def test_an_unknown_backend_is_an_error(monkeypatch):
     monkeypatch.setenv("POINTFLOW_OPS", "fast")
-    with pytest.raises(ValueError, match="POINTFLOW_OPS is 'fast'"):
+    with pytest.raises(InputError, match="POINTFLOW_OPS is 'fast'"):
         ops.knn(POINTS, 1)
 
 

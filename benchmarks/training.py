@@ -1,0 +1,89 @@
+"""A whole training step of each model, against the same network in plain torch.
+
+The plain networks keep pointflow's searches, which are faster than any peer's. So these ratios
+are those of the layers alone, and lower than a user of other libraries would see.
+"""
+
+import copy
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from typing import Any
+from unittest.mock import patch
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from benchmarks import clouds
+from benchmarks.gpu import plain_group
+from benchmarks.timing import Call, Contest, Peer
+from pointflow import ops
+from pointflow.config.models import MODELS
+from pointflow.data.clouds import Clouds
+from pointflow.ops import fused
+from pointflow.runtime.process import keep_freed_memory
+from pointflow.training.team import default_device
+
+TITLE = "A training step: forward, backward and AdamW"
+TARGET = 2
+CLASSES = 40
+
+
+def contests() -> Iterator[Contest]:
+    keep_freed_memory()  # for every contender
+    shapes, room = clouds.shapes(32), clouds.room(80_000)
+    yield _contest("PointNet", "pointnet", shapes)
+    yield _contest("PointNet++ SSG", "pointnet2", shapes)
+    yield _contest("PointNet++ MSG (held out)", "pointnet2", clouds.shapes(8), grouping="msg")
+    yield _contest("Point Transformer", "point_transformer", shapes)
+    # BatchNorm cannot train on one cloud's single row, so this head has no hidden layer.
+    yield _contest("Point Transformer", "point_transformer", room, head=[])
+
+
+def _contest(title: str, name: str, batch: clouds.Batch, **options: Any) -> Contest:
+    torch.manual_seed(0)
+    device = default_device()
+    model = MODELS[name]["classification"].load()(CLASSES, **options).to(device)
+    packed = Clouds.pack([{"xyz": cloud} for cloud in batch.clouds]).to(device)
+    peers = [Peer("eager", _step(model, packed, _plain), {}, _agrees)]
+    if name == "point_transformer":
+        peers[0].target = 4
+        peers.append(Peer("compiled", _step(model, packed, _plain, compiled=True), {}, _agrees))
+    return Contest(f"{title}; {batch}", _step(model, packed, nullcontext), peers, device)
+
+
+def _step(original: nn.Module, batch: Clouds, layers: Any, compiled: bool = False) -> Call:
+    """Returns the loss. The rate is zero, so that it is the same for every step and contender."""
+    model = copy.deepcopy(original)
+    optimiser = torch.optim.AdamW(model.parameters(), lr=0, fused=True)
+    network = torch.compile(model, dynamic=False) if compiled else model
+    labels = torch.arange(len(batch), device=batch.xyz.device)
+
+    def step() -> Tensor:
+        with layers(), torch.autocast("cuda", torch.bfloat16, enabled=batch.xyz.is_cuda):
+            output = network(batch)
+            logits, penalty = output if isinstance(output, tuple) else (output, torch.zeros(()))
+            loss = cross_entropy(logits, labels) + penalty.mean()
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        return loss.detach()
+
+    return step
+
+
+def _plain() -> AbstractContextManager[Any]:
+    stack = ExitStack()
+    stack.enter_context(patch.object(fused, "suits", _never))
+    stack.enter_context(patch.object(ops, "group", plain_group))
+    # Each stage has its own shapes, and beyond this limit the compiler would fall back to eager.
+    stack.enter_context(torch._dynamo.config.patch(recompile_limit=64))
+    return stack
+
+
+def _never(*_: Any) -> bool:
+    return False
+
+
+def _agrees(expected: Tensor, found: Tensor) -> bool:
+    return torch.allclose(expected, found, rtol=5e-2 if expected.is_cuda else 1e-4)

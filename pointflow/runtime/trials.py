@@ -1,0 +1,132 @@
+"""A seeded call of each kernel, small enough to compare with its reference on a user's machine."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from pointflow import ops
+from pointflow.ops import dispatch
+from pointflow.ops.fused import passes
+from pointflow.ops.fused.rows import Rows
+
+# The largest error, as a share of a tensor's largest value.
+_TOLERANCES = {torch.float32: 1e-4, torch.bfloat16: 2e-2}
+# Clouds on either side of every threshold at which a search changes its method.
+_SIZES = {"small": [700, 0, 5, 300], "medium": [3000, 40], "large": [20_000, 40]}
+_POINTS, _GROUPS, _K, _WIDTH, _OUTPUTS = 300, 200, 12, 40, 10
+
+
+class Draws:
+    """The same inputs on any device."""
+
+    def __init__(self, device: torch.device, dtype: torch.dtype) -> None:
+        self.device, self.dtype, self.random = device, dtype, torch.Generator().manual_seed(0)
+        self.leaves: list[Tensor] = []
+
+    def whole(self, low: int, high: int, *shape: int) -> Tensor:
+        return torch.randint(low, high, shape, generator=self.random).to(self.device)
+
+    def clouds(self, sizes: list[int]) -> tuple[Tensor, Tensor]:
+        """On a grid, so that distances tie."""
+        return self.whole(0, 64, sum(sizes), 3) / 64, torch.tensor([0, *sizes]).cumsum(0)
+
+    def leaf(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
+        """Halves, which multiply exactly: rounding must not move a ReLU or a maximum."""
+        self.leaves.append((self.whole(-2, 3, *shape) / 2).to(dtype).requires_grad_())
+        return self.leaves[-1]
+
+    def features(self, rows: int = _POINTS, width: int = _WIDTH) -> Tensor:
+        return self.leaf(rows, width, dtype=self.dtype)
+
+    def indices(self) -> Tensor:
+        return self.whole(-30, _POINTS, _GROUPS, _K).clamp(min=-1)
+
+    def rows(self) -> Rows:
+        indices = self.indices()
+        position = self.leaf(_GROUPS, _K, 3), self.leaf(3, _WIDTH)
+        counts = (indices >= 0).float()
+        return Rows(self.features(), counts, indices, self.features(_GROUPS), *position)
+
+    def layer(self, width: int = _WIDTH) -> tuple[Tensor, Tensor]:
+        return self.leaf(3, width), self.leaf(_OUTPUTS, width)
+
+
+class Trial(NamedTuple):
+    name: str
+    package: str
+    call: Callable[[Draws], Sequence[Tensor]]
+    dtype: torch.dtype = torch.float32
+
+    def has_kernel(self, device: torch.device) -> bool:
+        with dispatch.choosing("auto"):
+            backend = dispatch.backend(f"pointflow.ops.{self.package}", device)
+        return not backend.__name__.endswith("reference")
+
+    def check(self, device: torch.device) -> None:
+        """Raises if the kernel's outputs or gradients are not the reference's."""
+        expected = self._results("reference", torch.device("cpu"))
+        for found, exact in zip(self._results("auto", device), expected, strict=True):
+            scale = (
+                exact.nan_to_num(posinf=0).abs().max().item() if exact.is_floating_point() else 0
+            )
+            torch.testing.assert_close(found, exact, rtol=0, atol=_TOLERANCES[self.dtype] * scale)
+
+    def _results(self, choice: str, device: torch.device) -> list[Tensor]:
+        draws = Draws(device, self.dtype)
+        with dispatch.choosing(choice):
+            results = list(self.call(draws))
+            if draws.leaves:
+                pulls = [draws.whole(-2, 3, *each.shape).to(each.dtype) for each in results]
+                results += torch.autograd.grad(results, draws.leaves, pulls)
+        return [each.detach().cpu() for each in results]
+
+
+def _search(operator: Any, sizes: list[int], draws: Draws, **options: Any) -> Sequence[Tensor]:
+    points, offsets = draws.clouds(sizes)
+    queries, query_offsets = draws.clouds([min(size + 1, 1000) for size in sizes])
+    found = operator(
+        points, queries=queries, offsets=offsets, query_offsets=query_offsets, **options
+    )
+    return [found] if isinstance(found, Tensor) else found
+
+
+def _sample(sizes: list[int], draws: Draws) -> list[Tensor]:
+    points, offsets = draws.clouds(sizes)
+    return [ops.farthest_point_sample(points, 400, offsets)]
+
+
+def _interpolate(draws: Draws) -> list[Tensor]:
+    return [ops.interpolate(draws.features(), draws.indices(), draws.leaf(_GROUPS, _K) + 2)]
+
+
+def _attend(draws: Draws) -> Sequence[Tensor]:
+    values = draws.rows()
+    scores = Rows(draws.features(_GROUPS * _K, _OUTPUTS), values.counts)
+    return passes.attend(scores, values, *draws.layer(_OUTPUTS))
+
+
+_SEARCHES: dict[str, Any] = {
+    "knn": partial(_search, ops.knn, k=16),
+    "ball_query": partial(_search, ops.ball_query, radius=0.1, k=16),
+    "fps": _sample,
+}
+_LAYERS: dict[str, Callable[[Draws], Sequence[Tensor]]] = {
+    "group": lambda draws: [ops.group(draws.features(), draws.indices())],
+    "interpolate": _interpolate,
+    "fused summarise": lambda draws: passes.summarise(draws.rows(), True),
+    "fused project": lambda draws: passes.project(draws.rows(), *draws.layer()),
+    "fused project_max": lambda draws: passes.project_max(draws.rows(), *draws.layer(), True),
+    "fused attend": _attend,
+}
+TRIALS = [
+    Trial(f"{name}, {size} clouds", name, partial(search, sizes))
+    for name, search in _SEARCHES.items()
+    for size, sizes in _SIZES.items()
+] + [
+    Trial(f"{name}, {str(dtype).removeprefix('torch.')}", name.split()[0], call, dtype)
+    for name, call in _LAYERS.items()
+    for dtype in _TOLERANCES
+]
