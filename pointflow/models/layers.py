@@ -31,21 +31,53 @@ class MLP(nn.Sequential):
             self.append(nn.ReLU(inplace=True))
 
 
-class SampleDropout(nn.Module):
-    """Dropout whose mask follows from each sample's seed, whatever batch or worker it is in."""
-
+class _SeededDropout(nn.Module):
     def __init__(self, probability: float, stream: int) -> None:
         super().__init__()
         self.probability = probability
         self.stream = stream  # keeps one layer's masks independent of another's
+
+    def keys(self, seeds: Tensor) -> Tensor:
+        return _scramble(_scramble(seeds) ^ self.stream)
+
+
+class SampleDropout(_SeededDropout):
+    """Dropout whose mask follows from each sample's seed, whatever batch or worker it is in."""
 
     def forward(self, features: Tensor, seeds: Tensor) -> Tensor:
         """(B, C) and (B,) -> (B, C)."""
         if not self.training or not self.probability:
             return features
         channels = torch.arange(features.shape[1], device=features.device)
-        draws = _scramble(_scramble(_scramble(seeds) ^ self.stream)[:, None] + channels)
+        draws = _scramble(self.keys(seeds)[:, None] + channels)
         return features * (draws >= int(self.probability * 2**32)) / (1 - self.probability)
+
+
+class PointDropout(_SeededDropout):
+    """Dropout whose mask follows from each cloud's seed and the point's place in its cloud.
+
+    With `whole_rows` it drops all of a point's channels or none, which is DropPath.
+    """
+
+    def __init__(self, probability: float, stream: int, whole_rows: bool = False) -> None:
+        super().__init__(probability, stream)
+        self.whole_rows = whole_rows
+
+    def forward(self, features: Tensor, seeds: Tensor, offsets: Tensor) -> Tensor:
+        """(N, C), (B,) and (B + 1,) -> (N, C)."""
+        if not self.training or not self.probability:
+            return features
+        device, bounds = features.device, offsets.to(features.device, non_blocking=True)
+        firsts = self.keys(seeds) - bounds[:-1]
+        firsts = firsts.repeat_interleave(bounds.diff(), output_size=len(features))
+        points = _scramble(firsts + torch.arange(len(features), device=device))
+        channels = _scramble(
+            ~torch.arange(1 if self.whole_rows else features.shape[1], device=device)
+        )
+        # Hashing every entry would take ten passes. An odd factor permutes the int32s in one.
+        draws = points.int()[:, None] * (channels | 1).int()
+        kept = draws.ge_(int(self.probability * 2**32) - 2**31).to(features.dtype)
+        return (features * kept).div_(1 - self.probability)
 
 
 def _scramble(values: Tensor) -> Tensor:

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pointflow import ops
-from pointflow.models.layers import SampleDropout, pool
+from pointflow.models.layers import PointDropout, SampleDropout, pool
 from pointflow.models.levels import Level
 from pointflow.models.point_transformer import VectorAttention
 
@@ -27,6 +27,32 @@ def test_dropout_follows_the_sample_and_looks_random():
     assert torch.equal(SampleDropout(0.3, stream=0).eval()(ones, seeds), ones)
     for other in (SampleDropout(0.3, stream=1)(ones, seeds), kept.roll(1, 0), kept.roll(1, 1)):
         assert ((kept == 0) & (other == 0)).float().mean().item() == pytest.approx(0.09, abs=0.005)
+
+
+@pytest.mark.parametrize("whole_rows", [False, True])
+def test_point_dropout_follows_the_cloud_and_the_place_in_it(whole_rows):
+    layer, ones = PointDropout(0.3, 0, whole_rows), torch.ones(40_000, 8, requires_grad=True)
+    seeds, offsets = torch.tensor([5, 2**32 - 1, 6]), torch.tensor([0, 1, 15_000, 40_000])
+    kept = layer(ones, seeds, offsets)
+    assert kept.unique().tolist() == pytest.approx([0, 1 / 0.7])
+    assert kept.mean().item() == pytest.approx(1, abs=0.015)
+    assert torch.equal(kept, kept[:, :1].expand_as(kept)) == whole_rows
+    assert torch.equal(torch.autograd.grad(kept.sum(), ones)[0], kept)
+    assert torch.equal(layer(ones[:99], seeds[2:], torch.tensor([0, 99])), kept[15_000:15_099])
+    assert layer(ones.bfloat16(), seeds, offsets).dtype == torch.bfloat16
+    assert torch.equal(layer.eval()(ones, seeds, offsets), ones)
+
+
+def test_point_dropout_is_independent_between_channels_points_clouds_and_streams():
+    ones, offsets = torch.ones(20_001, 128), torch.tensor([0, 20_001])
+    first, *others = (
+        PointDropout(0.5, stream)(ones, torch.tensor([seed]), offsets)
+        for seed, stream in ((0, 0), (1, 0), (0, 1))
+    )
+    columns = torch.cat([first[:-1], *(each[1:] for each in (first, *others))], dim=1)
+    correlations = torch.corrcoef(columns.T).fill_diagonal_(0)
+    assert correlations.abs().max() < 5.5 / 20_000**0.5
+    assert (first / 2).sum(dim=1).var().item() == pytest.approx(128 / 4, rel=0.05)  # binomial
 
 
 def test_a_sampled_level_resamples_as_fps_would():
