@@ -1,5 +1,6 @@
 """Settings of each model, with its paper's values as defaults, and the table of models."""
 
+import sys
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -14,8 +15,11 @@ from pydantic import (
 from pointflow.config.components import Component, is_users_own
 from pointflow.config.settings import Fraction, Settings, Widths, choose, wrong_setting
 
+# Metres. The papers' radii and layers suit rooms sampled at this size.
+PAPER_VOXEL = 0.04
 
-class ClassifierSettings(Settings):
+
+class HeadSettings(Settings):
     head: list[PositiveInt] = [512, 256]
     dropout: Fraction | list[Fraction] = 0.5
 
@@ -30,7 +34,7 @@ class ClassifierSettings(Settings):
         return self
 
 
-class PointNetSettings(ClassifierSettings):
+class PointNetSettings(HeadSettings):
     point_widths: Widths = [64, 64]
     global_widths: Widths = [64, 128, 1024]
     transforms: bool = True
@@ -39,6 +43,32 @@ class PointNetSettings(ClassifierSettings):
     # The paper's 0.001 weighs half the sum over a batch of 32. This weighs the mean.
     regulariser: NonNegativeFloat = 0.016
     dropout: Fraction | list[Fraction] = 0.3
+
+
+_WITH_TRANSFORMS = {
+    "point_widths": [64, 64],
+    "global_widths": [64, 128, 1024],
+    "summary_widths": [],
+    "decoder": [512, 256, 128],
+    "head": [128],
+    "dropout": 0.0,
+}
+
+
+class PointNetSegmenterSettings(PointNetSettings):
+    """The S3DIS network, or with `transforms` the one in the paper's main figure."""
+
+    transforms: bool = False
+    point_widths: Widths = [64, 64, 64, 128, 1024]
+    global_widths: list[PositiveInt] = []
+    summary_widths: list[PositiveInt] = [256, 128]
+    decoder: Widths = [512]
+    head: list[PositiveInt] = [256]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_of_transforms(cls, values: dict[str, Any]) -> dict[str, Any]:
+        return _WITH_TRANSFORMS | values if values.get("transforms") else values
 
 
 class Scale(Settings):
@@ -64,7 +94,7 @@ _MSG_LEVELS = [
 ]
 
 
-class PointNet2Settings(ClassifierSettings):
+class PointNet2Settings(HeadSettings):
     grouping: Literal["ssg", "msg"] = "ssg"
     levels: Annotated[list[Abstraction], Field(min_length=1)]
     global_widths: Widths = [256, 512, 1024]
@@ -77,7 +107,41 @@ class PointNet2Settings(ClassifierSettings):
         return {"levels": _SSG_LEVELS} | values
 
 
-class PointTransformerSettings(ClassifierSettings):
+class PointNet2SegmenterSettings(HeadSettings):
+    widths: Annotated[list[Widths], Field(min_length=1)] = [
+        [32, 32, 64],
+        [64, 64, 128],
+        [128, 128, 256],
+        [256, 256, 512],
+    ]
+    radius: PositiveFloat = 2.5  # the first level's, in voxels
+    neighbours: PositiveInt = 32
+    stride: PositiveInt = 4
+    levels: Annotated[list[Abstraction], Field(min_length=1)] | None = None
+    decoder: list[Widths] = [[256, 256], [256, 256], [256, 128], [128, 128, 128]]
+    input_skip: bool = False
+    head: list[PositiveInt] = [128]
+
+    def abstractions(self, voxel: float) -> list[Abstraction]:
+        """`levels`, or else ones with no cap on their centres, whose radii follow the voxel."""
+        # Points lie on surfaces, so their spacing grows with the root of the stride.
+        radii = (self.radius * voxel * self.stride ** (n / 2) for n in range(len(self.widths)))
+        return self.levels or [
+            Abstraction(**_level(sys.maxsize, (radius, self.neighbours, widths)))
+            for radius, widths in zip(radii, self.widths, strict=True)
+        ]
+
+    @model_validator(mode="after")
+    def _check_levels(self) -> Self:
+        for key in ("widths", "radius", "neighbours", "stride") if self.levels else ():
+            if getattr(self, key) != type(self).model_fields[key].default:
+                raise ValueError(f"`levels` takes the place of `{key}`. Give only one of them.")
+        if len(self.decoder) != (count := len(self.levels or self.widths)):
+            raise ValueError(f"`decoder` needs a list of widths for each of the {count} levels.")
+        return self
+
+
+class PointTransformerSettings(HeadSettings):
     widths: Widths = [32, 64, 128, 256, 512]
     depths: list[NonNegativeInt]
     neighbours: list[PositiveInt]
@@ -89,8 +153,12 @@ class PointTransformerSettings(ClassifierSettings):
     @classmethod
     def _defaults_of_stages(cls, values: dict[str, Any]) -> dict[str, Any]:
         widths = values.get("widths")
-        stages = len(widths if isinstance(widths, list) else cls.model_fields["widths"].default)
-        return {"depths": [1] * stages, "neighbours": [8] + [16] * (stages - 1)} | values
+        given = isinstance(widths, list) and widths
+        return cls._defaults(given or cls.model_fields["widths"].default) | values
+
+    @classmethod
+    def _defaults(cls, widths: list[Any]) -> dict[str, Any]:
+        return {"depths": [1] * len(widths), "neighbours": [8] + [16] * (len(widths) - 1)}
 
     @model_validator(mode="after")
     def _check_stages(self) -> Self:
@@ -101,17 +169,45 @@ class PointTransformerSettings(ClassifierSettings):
         return self
 
 
+class PointTransformerSegmenterSettings(PointTransformerSettings):
+    decoder_depths: list[NonNegativeInt]
+    dropout: Fraction | list[Fraction] = 0.0
+
+    @classmethod
+    def _defaults(cls, widths: list[Any]) -> dict[str, Any]:
+        ones = [1] * len(widths)
+        depths = [1, 2, 3, 5, 2] if len(widths) == 5 else ones
+        own = {"depths": depths, "decoder_depths": ones, "head": widths[:1]}
+        return super()._defaults(widths) | own
+
+    @model_validator(mode="after")
+    def _check_decoder(self) -> Self:
+        if len(self.decoder_depths) != len(self.widths):
+            raise ValueError("`decoder_depths` needs one entry for each of `widths`.")
+        return self
+
+
 # Each model's class and settings, for each task that it can do.
 MODELS = {
     "pointnet": {
         "classification": Component("pointflow.models.pointnet:PointNet", PointNetSettings),
+        "segmentation": Component(
+            "pointflow.models.pointnet:PointNetSegmenter", PointNetSegmenterSettings
+        ),
     },
     "pointnet2": {
         "classification": Component("pointflow.models.pointnet2:PointNet2", PointNet2Settings),
+        "segmentation": Component(
+            "pointflow.models.pointnet2:PointNet2Segmenter", PointNet2SegmenterSettings
+        ),
     },
     "point_transformer": {
         "classification": Component(
             "pointflow.models.point_transformer:PointTransformer", PointTransformerSettings
+        ),
+        "segmentation": Component(
+            "pointflow.models.point_transformer:PointTransformerSegmenter",
+            PointTransformerSegmenterSettings,
         ),
     },
 }

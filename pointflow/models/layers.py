@@ -1,23 +1,43 @@
 """Layers that several model families share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
-from pointflow.config.models import ClassifierSettings
+from pointflow.config.models import HeadSettings
+from pointflow.config.settings import wrong_setting
 from pointflow.ops import fused
 
 _PIECE = 128
 
 
 class Penalised(NamedTuple):
-    """What a classifier with a regulariser returns in place of bare logits."""
+    """What a model with a regulariser returns in place of bare logits."""
 
-    logits: Tensor  # (B, classes)
+    logits: Tensor  # (B, classes), or a segmenter's (N, classes)
     penalty: Tensor  # (B,)
+
+
+@contextmanager
+def tolerating_one_row(layers: nn.Module, rows: int) -> Iterator[None]:
+    """One row has no variance, so BatchNorm then uses its running statistics, and keeps them.
+
+    A synchronised norm is left alone: it has the other workers' rows, and they wait for it.
+    """
+    parts = layers.modules() if rows == 1 else ()
+    norms = [part for part in parts if type(part) is nn.BatchNorm1d and part.training]
+    for norm in norms:
+        norm.eval()
+    try:
+        yield
+    finally:
+        for norm in norms:
+            norm.train()
 
 
 class MLP(nn.Sequential):
@@ -29,6 +49,30 @@ class MLP(nn.Sequential):
             self.append(nn.Linear(before, after, bias))
             self.append(nn.BatchNorm1d(after))
             self.append(nn.ReLU(inplace=True))
+
+    def forward(self, rows: Tensor) -> Tensor:
+        with tolerating_one_row(self, len(rows)):
+            return super().forward(rows)
+
+
+class JoiningMLP(nn.Module):
+    """An MLP over [own, spread(coarse)], whose linear map of `coarse` runs before the spreading."""
+
+    def __init__(self, own: int, coarse: int, widths: Sequence[int]) -> None:
+        super().__init__()
+        self.first = nn.Linear(own + coarse, widths[0])
+        self.rest = nn.Sequential(
+            nn.BatchNorm1d(widths[0]), nn.ReLU(inplace=True), MLP(widths[0], widths[1:])
+        )
+
+    def forward(self, own: Tensor, coarse: Tensor, spread: Callable[[Tensor], Tensor]) -> Tensor:
+        """(N, own) and (M, coarse) -> (N, widths[-1]). `spread` gives N averages of M rows."""
+        own_weight, coarse_weight = self.first.weight.split([own.shape[1], coarse.shape[1]], dim=1)
+        rows = spread(linear(coarse, coarse_weight, self.first.bias))
+        if own.shape[1]:
+            rows = torch.addmm(rows, own, own_weight.T)
+        with tolerating_one_row(self, len(rows)):
+            return self.rest(rows)
 
 
 class _SeededDropout(nn.Module):
@@ -87,22 +131,42 @@ def _scramble(values: Tensor) -> Tensor:
     return (values >> 16) ^ values
 
 
-class ClassifierHead(nn.Module):
-    def __init__(self, inputs: int, classes: int, settings: ClassifierSettings) -> None:
+class _Head(nn.Module):
+    dropout: type[_SeededDropout]
+
+    def __init__(self, inputs: int, classes: int, settings: HeadSettings) -> None:
         super().__init__()
         widths = [inputs, *settings.head]
         self.layers = nn.ModuleList(MLP(before, [after]) for before, after in pairwise(widths))
         self.dropouts = nn.ModuleList(
-            SampleDropout(probability, stream)
+            self.dropout(probability, stream)
             for stream, probability in enumerate(settings.dropouts)
         )
         self.logits = nn.Linear(widths[-1], classes)
 
-    def forward(self, features: Tensor, seeds: Tensor) -> Tensor:
-        """(B, inputs) -> (B, classes)."""
+    def forward(self, features: Tensor, *whose: Tensor) -> Tensor:
         for layer, dropout in zip(self.layers, self.dropouts, strict=True):
-            features = dropout(layer(features), seeds)
+            features = dropout(layer(features), *whose)
         return self.logits(features)
+
+
+class ClassifierHead(_Head):
+    """(B, inputs) features and the clouds' seeds -> (B, classes)."""
+
+    dropout = SampleDropout
+
+
+class SegmenterHead(_Head):
+    """(N, inputs) features and the clouds' seeds and offsets -> (N, classes)."""
+
+    dropout = PointDropout
+
+
+def require_features(features: int) -> None:
+    if not features:
+        raise wrong_setting(
+            "model", "this segmenter needs an input feature. Feed it the positions, at least."
+        )
 
 
 def pool(features: Tensor, offsets: Tensor, how: Literal["max", "mean"]) -> Tensor:
@@ -114,9 +178,16 @@ def pool(features: Tensor, offsets: Tensor, how: Literal["max", "mean"]) -> Tens
     return torch.cat([reduce(clouds) for clouds in dense_runs(features, offsets)])
 
 
+def to_points(rows: Tensor, offsets: Tensor) -> Tensor:
+    """(B, C) -> (N, C): each cloud's row, for each of its points."""
+    # The gradient of an expansion is a plain sum, where indexing would scatter.
+    sizes = offsets.diff().tolist()
+    return torch.cat([row.expand(size, -1) for row, size in zip(rows, sizes, strict=True)])
+
+
 def max_over_clouds(layers: MLP, features: Tensor, offsets: Tensor) -> Tensor:
     """Each cloud's maximum of `layers(features)`: (N, C_in) -> (B, C_out)."""
-    if not fused.suits(features, layers):
+    if not layers or len(features) == 1 or not fused.suits(features, layers):
         return pool(layers(features), offsets, "max")
     # The kernels take groups of one size, so each cloud is cut into pieces.
     sizes = offsets.diff()

@@ -1,12 +1,15 @@
 """Clouds at one resolution, and neighbourhoods that every layer at that resolution shares."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor, nn
 
 from pointflow import ops
+from pointflow.config.models import PAPER_VOXEL
+from pointflow.data.clouds import Clouds
+from pointflow.models.layers import tolerating_one_row
 from pointflow.ops import fused
 
 
@@ -33,10 +36,11 @@ class Neighbours:
 
     def max_pool(self, layers: nn.Module, features: Tensor) -> Tensor:
         """The maximum over neighbours of `layers([relative position, features])`: (M, C_out)."""
-        if fused.suits(features, layers):
-            return fused.max_mlp(layers, features, self.counts, self.indices, self.relative)
-        pairs = torch.cat([self.relative, self.gather(features)], dim=2)
-        return self.each(layers, pairs, fill=-torch.inf).max(dim=1).values
+        with tolerating_one_row(layers, len(self.indices)):
+            if fused.suits(features, layers):
+                return fused.max_mlp(layers, features, self.counts, self.indices, self.relative)
+            pairs = torch.cat([self.relative, self.gather(features)], dim=2)
+            return self.each(layers, pairs, fill=-torch.inf).max(dim=1).values
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,12 @@ class Level:
     xyz: Tensor
     offsets: Tensor
     farthest_first: bool = False
+    _found: dict[int, Neighbours] = field(default_factory=dict, init=False, repr=False)
+
+    @classmethod
+    def at_paper_scale(cls, clouds: Clouds, voxel: float) -> "Level":
+        """Scaled to the papers' voxel, so that offsets weigh the same beside features at any."""
+        return cls(clouds.xyz * (PAPER_VOXEL / voxel), clouds.offsets)
 
     @property
     def sizes(self) -> Tensor:
@@ -70,6 +80,17 @@ class Level:
             )
         real = indices >= 0
         return Neighbours(indices, relative * real[..., None], real.float(), padded=True)
+
+    def own_nearest(self, k: int) -> Neighbours:
+        """Each point's neighbours on this level, which are searched for only once."""
+        if k not in self._found:
+            self._found[k] = self.nearest(k, self)
+        return self._found[k]
+
+    def interpolate(self, features: Tensor, fine: "Level", power: float = 1) -> Tensor:
+        """(M, C) here -> (N, C) on `fine`: the three nearest, weighted by 1 / distance ** power."""
+        nearest = ops.knn(self.xyz, 3, fine.xyz, self.offsets, fine.offsets)
+        return ops.interpolate(features, *nearest, power)
 
     def within(self, radius: float, k: int, centres: "Level") -> Neighbours:
         """Balls around some of this level's own points. A short one repeats its first hit."""

@@ -1,13 +1,24 @@
 """Point Transformer (Zhao, Jiang, Jia, Torr and Koltun, ICCV 2021)."""
 
+from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from pointflow.config.models import PointTransformerSettings
+from pointflow.config.models import PointTransformerSegmenterSettings, PointTransformerSettings
 from pointflow.data.clouds import Clouds
-from pointflow.models.layers import MLP, ClassifierHead, pool
+from pointflow.models.layers import (
+    MLP,
+    ClassifierHead,
+    JoiningMLP,
+    SegmenterHead,
+    pool,
+    require_features,
+    to_points,
+    tolerating_one_row,
+)
 from pointflow.models.levels import Level, Neighbours
 from pointflow.ops import fused
 
@@ -55,7 +66,9 @@ class Block(nn.Module):
 
     def forward(self, features: Tensor, neighbours: Neighbours) -> Tensor:
         """(N, C) -> (N, C)."""
-        return (features + self.after(self.attention(self.before(features), neighbours))).relu()
+        with tolerating_one_row(self, len(features)):
+            change = self.after(self.attention(self.before(features), neighbours))
+        return (features + change).relu_()
 
 
 class TransitionDown(nn.Module):
@@ -74,34 +87,68 @@ class TransitionDown(nn.Module):
         return fine.nearest(self.k, coarse).max_pool(self.layers, features), coarse
 
 
-class Stage(nn.Module):
-    def __init__(self, down: TransitionDown, blocks: list[Block]) -> None:
+class TransitionUp(nn.Module):
+    """Adds a coarser level's features, interpolated, to the encoder's on this level."""
+
+    def __init__(self, inputs: int, width: int) -> None:
         super().__init__()
-        self.down = down
-        self.blocks = nn.ModuleList(blocks)
+        self.skip, self.coarse = MLP(width, [width]), MLP(inputs, [width])
+
+    def forward(self, skip: Tensor, fine: Level, features: Tensor, coarse: Level) -> Tensor:
+        """(N, C) on `fine` and (M, C_in) on `coarse` -> (N, C)."""
+        return self.skip(skip) + coarse.interpolate(self.coarse(features), fine)
+
+
+class CloudContext(nn.Module):
+    """Joins each point with its cloud's mean, where there is no coarser level to come up from."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.cloud = nn.Sequential(nn.Linear(width, width), nn.ReLU(inplace=True))
+        self.points = JoiningMLP(width, width, [width])
+
+    def forward(self, features: Tensor, level: Level) -> Tensor:
+        """(N, C) -> (N, C)."""
+        context = self.cloud(pool(features, level.offsets, "mean"))
+        return self.points(features, context, partial(to_points, offsets=level.offsets))
+
+
+class Blocks(nn.ModuleList):
+    def __init__(self, depth: int, width: int, share: int, k: int) -> None:
+        super().__init__(Block(width, share) for _ in range(depth))
+        self.k = k
+
+    def forward(self, features: Tensor, level: Level) -> Tensor:
+        for block in self:
+            features = block(features, level.own_nearest(self.k))
+        return features
+
+
+class Stage(nn.Module):
+    def __init__(self, down: TransitionDown, blocks: Blocks) -> None:
+        super().__init__()
+        self.down, self.blocks = down, blocks
 
     def forward(self, features: Tensor, level: Level) -> tuple[Tensor, Level]:
         features, level = self.down(features, level)
-        if self.blocks:
-            neighbours = level.nearest(self.down.k, level)
-            for block in self.blocks:
-                features = block(features, neighbours)
-        return features, level
+        return self.blocks(features, level), level
+
+
+def _encoder(inputs: int, settings: PointTransformerSettings) -> nn.ModuleList:
+    stages, stride = nn.ModuleList(), 1
+    for width, depth, k in zip(settings.widths, settings.depths, settings.neighbours, strict=True):
+        blocks = Blocks(depth, width, settings.share, k)
+        stages.append(Stage(TransitionDown(inputs, width, k, stride), blocks))
+        inputs, stride = width, settings.stride
+    return stages
 
 
 class PointTransformer(nn.Module):
     def __init__(self, classes: int, features: int = 0, **options: Any) -> None:
         super().__init__()
         settings = PointTransformerSettings(**options)
-        self.stages = nn.ModuleList()
-        inputs, stride = 3 + features, 1
-        for width, depth, k in zip(
-            settings.widths, settings.depths, settings.neighbours, strict=True
-        ):
-            blocks = [Block(width, settings.share) for _ in range(depth)]
-            self.stages.append(Stage(TransitionDown(inputs, width, k, stride), blocks))
-            inputs, stride = width, settings.stride
-        self.head = ClassifierHead(inputs, classes, settings)
+        self.stages = _encoder(3 + features, settings)
+        self.head = ClassifierHead(settings.widths[-1], classes, settings)
 
     def forward(self, clouds: Clouds) -> Tensor:
         features = torch.cat([clouds.xyz, clouds.features], dim=1)
@@ -109,3 +156,35 @@ class PointTransformer(nn.Module):
         for stage in self.stages:
             features, level = stage(features, level)
         return self.head(pool(features, level.offsets, "mean"), clouds.seeds)
+
+
+class PointTransformerSegmenter(nn.Module):
+    def __init__(self, classes: int, features: int, voxel: float, **options: Any) -> None:
+        super().__init__()
+        require_features(features)
+        settings = PointTransformerSegmenterSettings(**options)
+        self.voxel, widths = voxel, settings.widths
+        self.stages = _encoder(features, settings)
+        self.context = CloudContext(widths[-1])
+        # Both lists run from fine to coarse, as the stages do.
+        self.ups = nn.ModuleList(TransitionUp(coarse, fine) for fine, coarse in pairwise(widths))
+        self.decoder = nn.ModuleList(
+            Blocks(depth, width, settings.share, k)
+            for depth, width, k in zip(
+                settings.decoder_depths, widths, settings.neighbours, strict=True
+            )
+        )
+        self.head = SegmenterHead(widths[0], classes, settings)
+
+    def forward(self, clouds: Clouds) -> Tensor:
+        features, level = clouds.features, Level.at_paper_scale(clouds, self.voxel)
+        skips = []
+        for stage in self.stages:
+            features, level = stage(features, level)
+            skips.append((features, level))
+        features = self.decoder[-1](self.context(features, level), level)
+        for index in reversed(range(len(self.ups))):
+            skip, fine = skips[index]
+            features = self.decoder[index](self.ups[index](skip, fine, features, level), fine)
+            level = fine
+        return self.head(features, clouds.seeds, clouds.offsets)
