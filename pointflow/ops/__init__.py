@@ -8,6 +8,20 @@ from pointflow.ops.ball_query import ball_query
 from pointflow.ops.fps import farthest_point_sample
 from pointflow.ops.group import group
 from pointflow.ops.interpolate import interpolate
+from pointflow.ops.kernel_points import kernel_point_sums
 from pointflow.ops.knn import knn
+from pointflow.ops.window_attention import RelativeEncoding, window_attention
+from pointflow.ops.window_attention.windows import Windows, find_windows
 
-__all__ = ["ball_query", "farthest_point_sample", "group", "interpolate", "knn"]
+__all__ = [
+    "RelativeEncoding",
+    "Windows",
+    "ball_query",
+    "farthest_point_sample",
+    "find_windows",
+    "group",
+    "interpolate",
+    "kernel_point_sums",
+    "knn",
+    "window_attention",
+]

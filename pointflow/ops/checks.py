@@ -62,11 +62,16 @@ def index_layout(indices: Tensor) -> None:
 
 def index_range(indices: Tensor, rows: int) -> None:
     """Checks that each index is padding or one of the `rows`."""
+    within("indices", indices, -1, rows - 1)
+
+
+def within(name: str, indices: Tensor, first: int, last: int) -> None:
+    """Checks that each index is from `first` to `last`."""
     # On another device, reading the indices would stall it.
     if indices.is_cpu and indices.numel():
         low, high = indices.numpy().min(), indices.numpy().max()
-        if low < -1 or high >= rows:
-            raise ValueError(f"indices must be from -1 to {rows - 1}, but span {low} to {high}.")
+        if low < first or high > last:
+            raise ValueError(f"{name} must be from {first} to {last}, but span {low} to {high}.")
 
 
 def layout(points: Tensor, offsets: Tensor | None, names: tuple[str, str]) -> None:

@@ -43,6 +43,13 @@ def backend(package: str, device: torch.device) -> ModuleType:
     return _load(package, device.type if choice() == "auto" else "reference")
 
 
+def backend_for(package: str, values: torch.Tensor) -> ModuleType:
+    """The same for kernels that compute in float32, so that float64 takes the reference."""
+    if values.dtype == torch.float64:
+        return _load(package, "reference")
+    return backend(package, values.device)
+
+
 def choice() -> str:
     value = os.environ.get("POINTFLOW_OPS", "auto")
     if value not in ("auto", "reference"):

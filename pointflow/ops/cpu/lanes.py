@@ -268,6 +268,32 @@ def fma(typing: Any, lanes: Any, factor: Any, term: Any) -> Any:
     return _lowering(lanes, (lanes, factor, term), emit)
 
 
+def _unary(name: str) -> Any:
+    @intrinsic
+    def apply(typing: Any, lanes: Any) -> Any:
+        def emit(context: Any, builder: Any, x: Any) -> Any:
+            kind, full_name = ir.FunctionType(x.type, [x.type]), f"llvm.{name}.v{lanes.width}f32"
+            function = cgutils.get_or_insert_function(builder.module, kind, full_name)
+            return builder.call(function, [x])
+
+        return _lowering(lanes, (lanes,), emit)
+
+    return apply
+
+
+floor = _unary("floor")
+sqrt = _unary("sqrt")
+
+
+@intrinsic
+def to_int32(typing: Any, lanes: Any) -> Any:
+    """For float32 that holds whole numbers."""
+    whole = ir.VectorType(_INT32, lanes.width)
+    return _lowering(
+        Lanes(types.int32, lanes.width), (lanes,), lambda _, builder, x: builder.fptosi(x, whole)
+    )
+
+
 @intrinsic
 def _exponent_of(typing: Any, lanes: Any) -> Any:
     """The float32 whose exponent field is the low bits of another."""
@@ -337,6 +363,7 @@ def _reduction(operation: Callable[..., Any]) -> Any:
 
 lowest = _reduction(_choice("<"))
 highest = _reduction(_choice(">"))
+total = _reduction(ir.IRBuilder.fadd)
 
 
 @intrinsic
