@@ -46,6 +46,7 @@ class TrainSettings(Settings):
     groups: list[ParameterGroup] = []
     schedule: Schedule = Schedule(warmup=0.05)
     norm_momentum: NormMomentum | None = None
+    sync_norm: bool = False
     accumulate: PositiveInt = 1
     clip: PositiveFloat | None = None
     precision: Literal["auto", "float32", "bfloat16"] = "auto"

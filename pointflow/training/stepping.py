@@ -20,7 +20,7 @@ class Stepper:
     def __init__(self, task: Task, model: nn.Module, team: Team) -> None:
         self.task, self.model, self.team = task, model, team
         self.settings = task.experiment.train
-        self.replica = team.replicate(model)
+        self.replica = team.replicate(model, self.settings.sync_norm)
         self.optimiser = build_optimiser(model, self.settings)
         self.bfloat16 = self.settings.precision == "bfloat16" or (
             self.settings.precision == "auto"

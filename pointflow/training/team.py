@@ -9,6 +9,8 @@ import torch.distributed as dist
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from pointflow.training.synced_norm import synchronise_norms
+
 Value = TypeVar("Value")
 
 
@@ -32,10 +34,12 @@ class Team:
             return f"{self.size} x {torch.cuda.get_device_name(self.device)}"
         return f"{self.size} x {torch.get_num_threads()}-thread CPU"
 
-    def replicate(self, model: nn.Module) -> nn.Module:
-        """`model`, with its gradients averaged over the team."""
+    def replicate(self, model: nn.Module, sync_norm: bool = False) -> nn.Module:
+        """`model`, with its gradients averaged over the team. `sync_norm` changes it in place."""
         if self.size == 1:
             return model
+        if sync_norm:
+            synchronise_norms(model)
         return DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
 
     def follow_leader(self, model: nn.Module) -> None:
