@@ -14,6 +14,7 @@ from pydantic import (
 
 from pointflow.config.components import Component, is_users_own
 from pointflow.config.settings import Fraction, Settings, Widths, choose, wrong_setting
+from pointflow.config.stratified import StratifiedSettings
 
 # Metres. The papers' radii and layers suit rooms sampled at this size.
 PAPER_VOXEL = 0.04
@@ -208,6 +209,11 @@ MODELS = {
         "segmentation": Component(
             "pointflow.models.point_transformer:PointTransformerSegmenter",
             PointTransformerSegmenterSettings,
+        ),
+    },
+    "stratified_transformer": {
+        "segmentation": Component(
+            "pointflow.models.stratified:StratifiedTransformer", StratifiedSettings
         ),
     },
 }

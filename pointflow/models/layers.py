@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
+from torch.nn.functional import linear, max_pool2d
 
 from pointflow.config.models import HeadSettings
 from pointflow.config.settings import wrong_setting
@@ -187,6 +187,8 @@ def to_points(rows: Tensor, offsets: Tensor) -> Tensor:
 
 def max_over_clouds(layers: MLP, features: Tensor, offsets: Tensor) -> Tensor:
     """Each cloud's maximum of `layers(features)`: (N, C_in) -> (B, C_out)."""
+    if not layers and features.is_cpu:
+        return torch.cat([_tall_max(clouds) for clouds in dense_runs(features, offsets)])
     if not layers or len(features) == 1 or not fused.suits(features, layers):
         return pool(layers(features), offsets, "max")
     # The kernels take groups of one size, so each cloud is cut into pieces.
@@ -202,6 +204,13 @@ def max_over_clouds(layers: MLP, features: Tensor, offsets: Tensor) -> Tensor:
         indices = indices.to(features.device, non_blocking=True)
         counts = (indices >= 0).float()
     return pool(fused.max_mlp(layers, features, counts, indices), piece_offsets, "max")
+
+
+def _tall_max(clouds: Tensor) -> Tensor:
+    """(B, n, C) -> (B, C). On a CPU, image pooling finds the winners far faster than `max`."""
+    images = clouds.detach()[:, None].permute(0, 3, 1, 2)  # channels last, so it is vectorised
+    _, winners = max_pool2d(images, (1, clouds.shape[1]), return_indices=True)
+    return clouds.gather(1, winners.flatten(1)[:, None]).squeeze(1)
 
 
 def dense_runs(features: Tensor, offsets: Tensor) -> list[Tensor]:

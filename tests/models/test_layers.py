@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from pointflow import ops
-from pointflow.models.layers import PointDropout, SampleDropout, pool
+from pointflow.models.layers import MLP, PointDropout, SampleDropout, max_over_clouds, pool
 from pointflow.models.levels import Level
 from pointflow.models.point_transformer import VectorAttention
 
@@ -16,6 +16,14 @@ def test_pooling_by_hand():
     features, offsets = torch.tensor([[1.0, 5, 2, 0, 7]]).T, torch.tensor([0, 2, 4, 5])
     assert pool(features, offsets, "max").flatten().tolist() == [5, 2, 7]
     assert pool(features, offsets, "mean").flatten().tolist() == [3, 1, 7]
+
+
+def test_a_maximum_through_no_layers_by_hand():
+    features = torch.tensor([[1.0, 5, 2, 0, -7], [4, 3, -2, -1, 6]]).T.contiguous().requires_grad_()
+    found = max_over_clouds(MLP(2, []), features, torch.tensor([0, 2, 4, 5]))
+    found.sum().backward()
+    assert found.tolist() == [[5, 4], [2, -1], [-7, 6]]
+    assert features.grad.T.tolist() == [[0, 1, 1, 0, 1], [1, 0, 0, 1, 1]]
 
 
 def test_dropout_follows_the_sample_and_looks_random():
@@ -53,6 +61,11 @@ def test_point_dropout_is_independent_between_channels_points_clouds_and_streams
     correlations = torch.corrcoef(columns.T).fill_diagonal_(0)
     assert correlations.abs().max() < 5.5 / 20_000**0.5
     assert (first / 2).sum(dim=1).var().item() == pytest.approx(128 / 4, rel=0.05)  # binomial
+
+
+def test_point_dropout_reads_no_value_back_from_the_device():
+    features, seeds = torch.empty(9, 4, device="meta"), torch.arange(2, device="meta")
+    assert PointDropout(0.5, 0)(features, seeds, torch.tensor([0, 4, 9])).shape == (9, 4)
 
 
 def test_a_sampled_level_resamples_as_fps_would():

@@ -105,7 +105,7 @@ def test_reference_operators_give_the_same_step(form, monkeypatch):
 
     fast = step()
     monkeypatch.setenv("POINTFLOW_OPS", "reference")
-    assert_matches(fast, step(), 1e-3, floor=0.1)
+    assert_matches(fast, step(), 5e-4, floor=0.5)  # for biases that a norm cancels
 
 
 @each_model
