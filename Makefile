@@ -3,15 +3,15 @@ PYTHON ?= python3
 VENV ?= .venv
 export PATH := $(abspath $(VENV))/bin:$(PATH)
 
-.PHONY: run test test-quick lint bench install
+.PHONY: run test test-quick lint bench install open3d-libraries
 
 run: install
 	dvc repro
 
-test: install
+test: install open3d-libraries
 	pytest
 
-test-quick: install
+test-quick: install open3d-libraries
 	pytest -m "not slow"
 
 lint: install
@@ -21,10 +21,14 @@ lint: install
 	lint-imports
 
 # `make bench ONLY=knn` runs one.
-bench: $(VENV)/.bench
+bench: $(VENV)/.bench open3d-libraries
 	python -m benchmarks $(ONLY)
 
 install: $(VENV)/.dev .git
+
+# The demo never imports Open3D, so `make run` does without these.
+open3d-libraries:
+	scripts/install-system-packages.sh open3d
 
 $(VENV)/bin/pip:
 	scripts/install-system-packages.sh base $(PYTHON)
@@ -35,7 +39,6 @@ $(VENV)/.dev: pyproject.toml constraints.txt | $(VENV)/bin/pip
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.dev
-	scripts/install-system-packages.sh open3d
 	$(VENV)/bin/pip install --constraint constraints.txt --editable ".[bench]"
 	touch $@
 

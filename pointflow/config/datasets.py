@@ -1,8 +1,8 @@
 """Settings of datasets and of generated data, and the table of formats."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import ConfigDict, Field, PositiveInt
+from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from pointflow.config.components import Component, is_users_own
 from pointflow.config.settings import Fraction, Seed, Settings, choose
@@ -22,8 +22,56 @@ class ModelNetSettings(ShapeSettings):
     classes: Literal[10, 40] | None = None
 
 
+# A scan's rows have these columns already.
+_NOT_FEATURES = ("name", "split", "group", "origin", "low", "high", "xyz", "index", "label")
+_SPELLINGS = {"color": "colour", "rgb": "colour", "normals": "normal"}
+
+
+class SceneSettings(Settings):
+    """What the formats for segmentation share."""
+
+    features: list[str] | None = ["colour"]
+    normal_neighbours: Annotated[int, Field(ge=3, le=256)] = 16
+
+    @field_validator("features")
+    @classmethod
+    def _check_features(cls, features: list[str] | None) -> list[str] | None:
+        if features is None:
+            return None
+        features = [_SPELLINGS.get(name.lower(), name.lower()) for name in features]
+        for name in features:
+            if name in (*_NOT_FEATURES, "x", "y", "z"):
+                raise ValueError(f"`{name}` cannot be a feature. Remove it, or rename the field.")
+        return list(dict.fromkeys(features))
+
+
+class ScanFolderSettings(SceneSettings):
+    label: str | None = None
+    classes: dict[str, int | Annotated[list[int], Field(min_length=1)]] | None = None
+    ignore: list[int] = []
+    features: list[str] | None = None
+    test_fraction: Fraction = 0.2
+
+    @property
+    def codes(self) -> dict[str, list[int]]:
+        """By class, in the order of their first codes: a YAML mapping has no order of its own."""
+        given = (self.classes or {}).items()
+        listed = {name: [codes] if isinstance(codes, int) else codes for name, codes in given}
+        return dict(sorted(listed.items(), key=lambda item: item[1]))
+
+    @model_validator(mode="after")
+    def _check_codes(self) -> Self:
+        owners = dict.fromkeys(self.ignore, "ignore")
+        for name, codes in self.codes.items():
+            for code in codes:
+                if (owner := owners.setdefault(code, f"classes.{name}")) != f"classes.{name}":
+                    raise ValueError(f"the code {code} is in {owner} and classes.{name}. Keep one.")
+        return self
+
+
 FORMATS = {
     "modelnet": Component("pointflow.data.datasets.modelnet:ModelNet", ModelNetSettings),
+    "scans": Component("pointflow.data.datasets.scan_folders:ScanFolders", ScanFolderSettings),
     "shapes": Component("pointflow.data.datasets.shape_folders:ShapeFolders", ShapeFolderSettings),
 }
 

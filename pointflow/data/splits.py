@@ -1,6 +1,7 @@
 """Keeps the splits apart, in the same way on every machine and for every seed."""
 
 import hashlib
+import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 
@@ -8,7 +9,10 @@ import numpy as np
 
 from pointflow.data.shards import Row, Shards
 
-SPLITS = ("train", "validation", "test")
+SPLITS = ("train", "validation", "test", "unlabelled")
+
+_AREAS = 16
+_TILE_SAMPLE = 64
 
 
 def hold_out(
@@ -32,6 +36,14 @@ def hold_out(
     return held
 
 
+def hold_out_areas(name: str, tiles: int, fraction: float, purpose: str) -> np.ndarray:
+    """A mask over a scan's run of tiles, which holds out some of 16 or so compact areas."""
+    # Runs of a power of two are whole branches of the k-d tree, even once other areas are gone.
+    area = np.arange(tiles) // 2 ** round(math.log2(max(tiles / _AREAS, 1)))
+    names = [f"{name}/{number}" for number in np.unique(area)]
+    return hold_out(names, [name] * len(names), fraction, purpose)[area]
+
+
 def leaked(shards: Shards) -> dict[str, str]:
     """The test samples that are exact copies of a training sample, and their originals' names."""
     training, test = (map(shards.__getitem__, shards.rows(split)) for split in ("train", "test"))
@@ -40,5 +52,7 @@ def leaked(shards: Shards) -> dict[str, str]:
 
 
 def _content(row: Row) -> bytes:
-    values = (np.asarray(value) for key, value in row.items() if key not in ("name", "split"))
-    return hashlib.sha256(b"".join(value.tobytes() for value in values)).digest()
+    # A tile's origin, bounds and first points identify it, which spares reading the rest.
+    length = _TILE_SAMPLE if "origin" in row else None
+    values = (np.atleast_1d(row[key]) for key in row if key not in ("name", "split", "group"))
+    return hashlib.sha256(b"".join(value[:length].tobytes() for value in values)).digest()

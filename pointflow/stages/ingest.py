@@ -1,6 +1,5 @@
 """Turns a dataset's raw files into shards: the same bytes for any number of workers."""
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -8,7 +7,9 @@ from functools import partial
 import pyarrow as pa
 
 from pointflow.config.project import GENERATED_MARK, Project
+from pointflow.data.census import Census
 from pointflow.data.datasets import Dataset, Source
+from pointflow.data.repairs import Repair, summarise
 from pointflow.data.shards import Shards, to_record_batch, write_shards
 from pointflow.data.splits import SPLITS, leaked
 from pointflow.errors import InputError
@@ -27,16 +28,17 @@ def ingest(project: Project, name: str) -> None:
     dataset: Dataset = settings.reader.load()(path=raw, **settings.options)
     survey = dataset.survey()
     chunks, sizes = _chunks(survey.sources)
-    counts: Counter[str] = Counter()
+    census, repairs = Census(survey.classes), []
 
     def batches() -> Iterator[pa.RecordBatch]:
         workers, done = project.params.runtime.workers, 0
         converted = parallel_map(partial(_convert, dataset), chunks, sizes, workers)
         with progress_bar(f"Ingesting {name}") as bar, closing(converted):
-            for batch, size in zip(converted, sizes, strict=True):
+            for (batch, mended), size in zip(converted, sizes, strict=True):
                 bar.update(done := done + size, sum(sizes))
+                repairs.extend(mended)
                 if batch is not None:
-                    counts.update(batch["split"].to_pylist())
+                    census.add(batch)
                     yield batch
 
     with whole_folder(project.shards / name) as folder:
@@ -48,13 +50,11 @@ def ingest(project: Project, name: str) -> None:
             features=survey.features,
             facts=survey.facts,
             generated=(raw / GENERATED_MARK).exists(),
-            counts=dict(sorted(counts.items())),
+            counts=dict(sorted(census.rows.items())),
             files=files,
         ).write(folder)
-    splits = ", ".join(f"{counts[split]:,} {split}" for split in SPLITS if counts[split])
-    classes = "1 class" if len(survey.classes) == 1 else f"{len(survey.classes)} classes"
-    say(f"Ingested {name}: {splits}, in {classes}")
-    for note in survey.notes:
+    say(f"Ingested {name}: {census.summary()}")
+    for note in [*survey.notes, *summarise(repairs), *census.gaps()]:
         say(f"  {note}")
     if copies := leaked(Shards(project.shards / name, verify=False)):
         copy, original = next(iter(copies.items()))
@@ -75,16 +75,21 @@ def _chunks(sources: Sequence[Source]) -> tuple[list[list[Source]], list[int]]:
             chunks.append([])
             sizes.append(1)
         chunks[-1].append(source)
-        sizes[-1] += source.path.stat().st_size
+        files = source.path.iterdir() if source.path.is_dir() else [source.path]
+        sizes[-1] += sum(file.stat().st_size for file in files)
     return chunks, sizes
 
 
-def _convert(dataset: Dataset, sources: Sequence[Source]) -> pa.RecordBatch | None:
-    rows = [row for source in sources for row in dataset.rows(source)]
+def _convert(
+    dataset: Dataset, sources: Sequence[Source]
+) -> tuple[pa.RecordBatch | None, list[Repair]]:
+    found = [each for source in sources for each in dataset.rows(source)]
+    rows = [each for each in found if not isinstance(each, Repair)]
     for row in rows:
         if row["split"] not in SPLITS:
             raise InputError(
                 f"{type(dataset).__name__} puts {row['name']} in the split `{row['split']}`, "
                 f"which nothing would use. Choose from: {', '.join(SPLITS)}."
             )
-    return to_record_batch(rows) if rows else None
+    repairs = [each for each in found if isinstance(each, Repair)]
+    return to_record_batch(rows) if rows else None, repairs

@@ -5,18 +5,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from pointflow.data.repairs import Repair
 from pointflow.data.shards import Row
 from pointflow.records import Facts
 
 
 @dataclass(frozen=True)
 class Source:
-    """A file to read, with what its place in the layout says about it."""
+    """A file, or one sample's folder, with what its place in the layout says about it."""
 
     path: Path
     name: str
-    split: str  # train, validation or test
+    split: str  # train, validation, test or unlabelled
     label: int = -1
+    group: str = ""
 
 
 @dataclass(frozen=True)
@@ -36,5 +38,5 @@ class Dataset(ABC):
         """Lists the files, in an order that is the same on every machine."""
 
     @abstractmethod
-    def rows(self, source: Source) -> Iterable[Row]:
-        """Reads one file. This may run in another process than `survey` did."""
+    def rows(self, source: Source) -> Iterable[Row | Repair]:
+        """Reads one source, and says what it mended. This may run in another process."""

@@ -1,8 +1,7 @@
 """Point or mesh files, sorted into a folder for each class."""
 
-import os
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,12 @@ from typing import Any
 from pointflow.config.datasets import ShapeFolderSettings
 from pointflow.data import formats
 from pointflow.data.datasets import Dataset, Source, Survey
+from pointflow.data.datasets.folders import SPLIT_FOLDERS, is_litter, walk
 from pointflow.data.shapes import to_shape
 from pointflow.data.shards import Row
 from pointflow.data.splits import hold_out
 from pointflow.errors import InputError
 
-_SPLITS = {
-    **dict.fromkeys(["train", "training"], "train"),
-    **dict.fromkeys(["val", "valid", "validation"], "validation"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
 _UNSPLIT = ""
 
 
@@ -31,10 +26,12 @@ class ShapeFolders(Dataset):
         self.settings = ShapeFolderSettings(**options)
 
     def survey(self) -> Survey:
-        files = [file.relative_to(self.path) for file in _files(self.path)]
+        files = [file.relative_to(self.path) for file in walk(self.path)]
         usable = {file for file in files if file.suffix.lower() in formats.SUFFIXES}
         # One top folder called "train" among others is a class of vehicles.
-        splits_lead = all(file.parts[0].lower() in _SPLITS for file in usable if file.parent.name)
+        splits_lead = all(
+            file.parts[0].lower() in SPLIT_FOLDERS for file in usable if file.parent.name
+        )
         found, skipped = [], []
         for file in files:
             if file in usable and (place := self._place(file, splits_lead)):
@@ -47,7 +44,7 @@ class ShapeFolders(Dataset):
         sources, notes = self._split([replace(each, label=labels[name]) for name, each in found])
         folders = filter(Path.is_dir, self.path.glob("*/*" if splits_lead else "*"))
         paths = [folder.relative_to(self.path) for folder in folders]
-        named = {path.name for path in paths if not any(map(_is_litter, path.parts))}
+        named = {path.name for path in paths if not any(map(is_litter, path.parts))}
         if empty := sorted(named - set(classes)):
             notes.append(f"Not classes, having no point or mesh files: {', '.join(empty)}.")
         if skipped:
@@ -73,7 +70,7 @@ class ShapeFolders(Dataset):
     def _place(self, file: Path, splits_lead: bool) -> tuple[str, str] | None:
         """A file's class and split."""
         folders = file.parts[:-1]
-        splits = [_SPLITS.get(name.lower(), _UNSPLIT) for name in folders]
+        splits = [SPLIT_FOLDERS.get(name.lower(), _UNSPLIT) for name in folders]
         if splits_lead:
             return (folders[1], splits[0]) if len(folders) > 1 else None
         if any(splits[2:]):
@@ -133,19 +130,3 @@ def _gaps(sources: list[Source], classes: list[str]) -> list[str]:
         if lacking := [name for label, name in enumerate(classes) if label not in present]:
             notes.append(f"Classes with nothing to {split} on: {', '.join(lacking)}.")
     return notes
-
-
-def _is_litter(name: str) -> bool:
-    """What operating systems and archivers leave behind."""
-    return name.startswith(".") or name in ("__MACOSX", "Thumbs.db", "desktop.ini")
-
-
-def _files(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
-    if (real := folder.resolve()) in above:
-        raise InputError(f"{folder} is a link to a folder that holds it. Remove the link.")
-    for path in sorted(folder.iterdir()):
-        if _is_litter(path.name):
-            continue
-        if (shown := os.fsencode(path.name).decode(errors="backslashreplace")) != path.name:
-            raise InputError(f"The name of {folder / shown} is not in UTF-8. Rename it.")
-        yield from _files(path, (*above, real)) if path.is_dir() else [path]

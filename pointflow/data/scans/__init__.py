@@ -1,0 +1,60 @@
+"""Turns a cloud of any size into a scan's rows, one for each spatial tile."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pointflow.data.repairs import Repair
+from pointflow.data.scans.features import feature
+from pointflow.data.scans.tiling import localise, tile
+from pointflow.data.shards import Row
+from pointflow.errors import InputError
+from pointflow.records import Facts
+
+if TYPE_CHECKING:
+    from pointflow.data.formats import Cloud
+
+
+def to_tiles(
+    cloud: "Cloud",
+    name: str,
+    features: Sequence[str],
+    facts: Facts,
+    labels: np.ndarray | None = None,
+    repairs: list[Repair] | None = None,
+) -> list[Row]:
+    """The rows, in the split `unlabelled`. `labels` is (N,) class indices, or all -1 if None.
+
+    Points with a NaN or infinite coordinate are in no row. What was mended is added to `repairs`.
+    """
+    repairs = [] if repairs is None else repairs
+    kept = _finite(cloud.xyz, name, repairs)
+    origin, xyz = localise(cloud.xyz[kept])
+    columns = {
+        "xyz": xyz,
+        "index": np.arange(len(cloud.xyz), dtype=np.uint32)[kept],
+        "label": np.full(len(xyz), -1, np.int16)
+        if labels is None
+        else labels[kept].astype(np.int16, copy=False),
+        **{key: feature(key, cloud, kept, xyz, name, facts, repairs) for key in features},
+    }
+    scan = {"name": name, "split": "unlabelled", "group": "", "origin": origin}
+    rows = []
+    for members in tile(xyz):
+        points = {key: values.take(members, axis=0) for key, values in columns.items()}
+        axes = np.ascontiguousarray(points["xyz"].T)  # NumPy is slow to reduce three columns.
+        rows.append(scan | {"low": axes.min(axis=1), "high": axes.max(axis=1)} | points)
+    return rows
+
+
+def _finite(xyz: np.ndarray, name: str, repairs: list[Repair]) -> np.ndarray | slice:
+    """Selects the points that have a place. A slice, which copies nothing, if all do."""
+    if len(xyz) and np.isfinite(xyz).all():
+        return slice(None)
+    kept = np.flatnonzero(np.isfinite(xyz).all(axis=1))
+    if not len(kept):
+        raise InputError(f"{name} has no point with finite coordinates. Export it again.")
+    what = "Points left out for a NaN or infinite coordinate"
+    repairs.append(Repair(what, name, len(xyz) - len(kept)))
+    return kept

@@ -1,0 +1,43 @@
+"""Normals for files that store none. This is the one module that imports Open3D."""
+
+from typing import Any
+
+import numpy as np
+
+from pointflow.errors import InputError
+
+_LIBRARIES = "libegl1 libgl1 libx11-6 libudev1 libusb-1.0-0 libidn2-0 libgomp1"
+
+
+def mesh_normals(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray:
+    """(V, 3): the sum of the normals of the faces at each vertex, weighted by their areas."""
+    a, b, c = (vertices.take(corner, axis=0) for corner in triangles.T)
+    with np.errstate(invalid="ignore"):
+        across = np.cross(b - a, c - a)
+    across[~np.isfinite(across)] = 0
+    sums = [np.bincount(triangles.ravel(), axis.repeat(3), len(vertices)) for axis in across.T]
+    return np.stack(sums, axis=1)
+
+
+def estimate_normals(xyz: np.ndarray, neighbours: int) -> np.ndarray:
+    """(N, 3): across the plane of each point's neighbours, and never pointing down."""
+    open3d = import_open3d()
+    cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(xyz.astype(np.float64)))
+    cloud.estimate_normals(open3d.geometry.KDTreeSearchParamKNN(neighbours))
+    cloud.orient_normals_to_align_with_direction([0.0, 0.0, 1.0])
+    return np.asarray(cloud.normals, np.float32)
+
+
+def import_open3d() -> Any:
+    try:
+        import open3d
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Open3D is needed, but cannot be imported ({error}). Run: pip install open3d"
+        ) from None
+    except (ImportError, OSError) as error:
+        raise InputError(
+            f"Open3D is needed, but cannot load a system library ({error}). "
+            f"On Debian or Ubuntu, run: sudo apt-get install {_LIBRARIES}"
+        ) from None
+    return open3d
