@@ -69,8 +69,18 @@ class ScanFolderSettings(SceneSettings):
         return self
 
 
+class S3disSettings(SceneSettings):
+    test_area: Annotated[int, Field(ge=1, le=6)] = 5
+
+
+class ScanNetSettings(SceneSettings):
+    labels: Literal["auto", "mesh", "segments"] = "auto"
+
+
 FORMATS = {
     "modelnet": Component("pointflow.data.datasets.modelnet:ModelNet", ModelNetSettings),
+    "s3dis": Component("pointflow.data.datasets.s3dis:S3dis", S3disSettings),
+    "scannet": Component("pointflow.data.datasets.scannet:ScanNet", ScanNetSettings),
     "scans": Component("pointflow.data.datasets.scan_folders:ScanFolders", ScanFolderSettings),
     "shapes": Component("pointflow.data.datasets.shape_folders:ShapeFolders", ShapeFolderSettings),
 }
@@ -102,7 +112,7 @@ def parse_dataset(values: Any, where: str) -> DatasetSettings:
 
 
 class GeneratedSettings(Settings):
-    format: Literal["modelnet"] = "modelnet"
+    format: Literal["modelnet", "s3dis"] = "modelnet"
     train: PositiveInt = 60
     test: PositiveInt = 25
     seed: Seed = 0
