@@ -97,15 +97,19 @@ def test_a_prediction_ignores_its_batch_mates(form):
 
 
 @each_model
-def test_reference_operators_give_the_same_step(form, monkeypatch):
-    def step():
-        model, clouds = tiny(form), pack(crops(200, 7, 90, 1, 60))
+def test_a_fused_step_matches_the_reference_operators_in_float64(form, monkeypatch):
+    def step(model):
+        clouds = pack(crops(200, 7, 90, 1, 60))
+        clouds = replace(clouds, features=clouds.features.to(model.head.logits.weight.dtype))
         found = gradients(model, clouds) | dict(model.named_buffers())
         return found | {"logits": logits(model.eval(), clouds)}
 
-    fast = step()
+    fast, exact = step(tiny(form)), tiny(form).double()
+    for part in exact.modules():
+        if isinstance(part, nn.Linear):  # positions stay float32
+            part.register_forward_pre_hook(lambda _, inputs: inputs[0].double())
     monkeypatch.setenv("POINTFLOW_OPS", "reference")
-    assert_matches(fast, step(), 5e-4, floor=0.5)  # for biases that a norm cancels
+    assert_matches(fast, step(exact), 1e-4, floor=0.1)  # a norm cancels some biases
 
 
 @each_model
