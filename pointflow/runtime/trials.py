@@ -108,6 +108,21 @@ def _attend(draws: Draws) -> Sequence[Tensor]:
     return passes.attend(scores, values, *draws.layer(_OUTPUTS))
 
 
+def _attend_in_windows(draws: Draws) -> list[Tensor]:
+    points, offsets = draws.clouds([100, 0, 20])
+    sparse = torch.arange(0, len(points), 3, device=draws.device)
+    windows = ops.find_windows(points, 0.5, offsets, True, sparse)
+    encoding = ops.RelativeEncoding(draws.leaf(3, 3, 32, 2, 16), points, 1 / 16, 1e-4)
+    qkv = draws.leaf(len(points), 3, 2, 16, dtype=draws.dtype)
+    return [ops.window_attention(qkv, windows, encoding)]
+
+
+def _sum_at_kernel_points(draws: Draws) -> list[Tensor]:
+    points, kernel = draws.clouds([_GROUPS])[0], draws.clouds([15])[0] - 0.5
+    indices = draws.whole(-1, _GROUPS, _GROUPS, _K)
+    return [ops.kernel_point_sums(draws.features(_GROUPS), points, indices, kernel)]
+
+
 _SEARCHES: dict[str, Any] = {
     "knn": partial(_search, ops.knn, k=16),
     "ball_query": partial(_search, ops.ball_query, radius=0.1, k=16),
@@ -120,6 +135,8 @@ _LAYERS: dict[str, Callable[[Draws], Sequence[Tensor]]] = {
     "fused project": lambda draws: passes.project(draws.rows(), *draws.layer()),
     "fused project_max": lambda draws: passes.project_max(draws.rows(), *draws.layer(), True),
     "fused attend": _attend,
+    "window_attention": _attend_in_windows,
+    "kernel_points": _sum_at_kernel_points,
 }
 TRIALS = [
     Trial(f"{name}, {size} clouds", name, partial(search, sizes))

@@ -27,7 +27,7 @@ ALWAYS_PRUNE = {
 }
 OVERRIDES = {
     # So that a program takes several tiles, as it does on large inputs.
-    "interpreter": {"fused.cuda.tiles.PROGRAMS": 5},
+    "interpreter": {"fused.cuda.tiles.PROGRAMS": 5, "window_attention.cuda.PROGRAMS": 3},
     "gpu-tree": ALWAYS_PRUNE,
     # With parts this small, a hundred points go round every loop more than once.
     "interpreter-tree": {

@@ -16,6 +16,9 @@ from pointflow.ops.fused.rows import Rows
 from pointflow.ops.group import cuda as group
 from pointflow.ops.interpolate import cuda as interpolate
 from pointflow.ops.knn import cuda as knn
+from pointflow.ops.window_attention import cuda as window_attention
+from pointflow.ops.window_attention import windows
+from pointflow.ops.window_attention.layout import Layout
 
 # Makes the larger sizes need more than 32 bits.
 HUGE = 2_000_000
@@ -79,6 +82,21 @@ def fusing(name, dtype, k, width, outputs, size, bare=False, flag=True, precisio
     in_both_orders(getattr(fused, f"{name}_backward"), *arguments, results, results, True)
 
 
+def attending(dtype, heads, head_size, length, size):
+    points, offsets = clouds(size, HUGE // 1000)
+    # Past the operator, whose own meta function would hide a wait for the GPU.
+    members, spans, places = windows._run(
+        points, 0.16, torch.tensor(offsets), True, meta(size, dtype=torch.int64)
+    )
+    qkv, tables = (
+        meta(len(points), 3, heads, head_size, dtype=dtype),
+        meta(3, 3, length, heads, head_size),
+    )
+    given = qkv, tables, Layout(members, spans, places, 0.01, 1e-4)
+    attended, log_sums = window_attention.attend(*given)
+    window_attention.attend_backward(attended, attended, log_sums, *given)
+
+
 LAUNCHES = {
     "knn small": partial(searching, knn.knn, 0, 16),
     "knn large": partial(searching, knn.knn, HUGE, 16),
@@ -102,4 +120,6 @@ LAUNCHES = {
         fusing, "project_max", torch.float32, 16, 64, 64, bare=True, flag=False, precision="high"
     ),
     "attend": partial(fusing, "attend", torch.bfloat16, 8, 32, 4),
+    "window_attention": partial(attending, torch.bfloat16, 6, 16, 80),
+    "window_attention, no tables": partial(attending, torch.float32, 1, 100, 1),
 }

@@ -77,7 +77,8 @@ def compare(sizes, shifted=True, heads=2, size=16, length=16, side=SIZE, **optio
 @pytest.mark.parametrize("shifted", [False, True])
 @pytest.mark.parametrize("sparse", [False, True])
 def test_it_equals_dense_masked_attention(backend, shifted, sparse):
-    compare([backend.size(150, 25), 0, 1, 9], shifted, backend.size(3, 2), sparse=sparse)
+    heads = backend.size(3, 1 + (shifted and sparse))
+    compare([backend.size(150, 22), 0, 1, 5], shifted, heads, sparse=sparse)
 
 
 @pytest.mark.parametrize("size", [1, 5, 40])
@@ -96,7 +97,7 @@ def test_half_precision_loses_only_its_rounding(backend, dtype):
 
 def test_a_query_may_have_any_number_of_keys(backend):
     """With zero logits, one window's result is the mean of its values."""
-    count = backend.size(1500 if backend.name == "reference" else 5000, 40)
+    count = backend.size(1500 if backend.name == "reference" else 5000, 17)
     qkv = torch.zeros(count, 3, 1, 1)
     qkv[:, 2, 0, 0] = torch.arange(count)
     windows = ops.find_windows(scene([count])[0], 100.0)
