@@ -65,6 +65,27 @@ def room(size: int) -> Batch:
     return Batch("SUN RGB-D", [np.random.default_rng(0).permutation(frame)[:size, :3]])
 
 
+def crop(size: int) -> tuple[Batch, float]:
+    """The `size` voxels nearest to one point of a surface, shuffled, and the voxels' side.
+
+    The side is about the largest that leaves enough. The surface is a depth frame's, or a sphere.
+    """
+    if REAL:
+        whole = room(10**9)
+    else:
+        points = np.random.default_rng(0).normal(size=(10 * size, 3))
+        whole = Batch("sphere", [points / np.linalg.norm(points, axis=1, keepdims=True)])
+    points, voxel, kept = whole.clouds[0], 0.04, np.empty(0, int)
+    while len(kept) < size:
+        voxel *= 0.95
+        kept = np.unique(points // voxel, axis=0, return_index=True)[1]
+    nearest = np.linalg.norm(points[kept] - points[0], axis=1).argsort()[:size]
+    points = points[np.sort(kept[nearest])]
+    return Batch(
+        f"{whole.name} in {100 * voxel:.1f} cm voxels", [points - points.min(axis=0)]
+    ), voxel
+
+
 def far_from(batch: Batch, count: int) -> Batch:
     """Queries all round a cloud of unit size, a hundred times as far away as it is wide."""
     directions = np.random.default_rng(0).normal(size=(count, 3))

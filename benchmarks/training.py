@@ -14,12 +14,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
-from benchmarks import clouds
+from benchmarks import clouds, plain_stratified
 from benchmarks.gpu import plain_group
 from benchmarks.timing import Call, Contest, Peer
 from pointflow import ops
 from pointflow.config.models import MODELS
 from pointflow.data.clouds import Clouds
+from pointflow.models.stratified import StratifiedTransformer
 from pointflow.ops import fused
 from pointflow.runtime.process import keep_freed_memory
 from pointflow.training.team import default_device
@@ -38,6 +39,7 @@ def contests() -> Iterator[Contest]:
     yield _contest("Point Transformer", "point_transformer", shapes)
     # BatchNorm cannot train on one cloud's single row, so this head has no hidden layer.
     yield _contest("Point Transformer", "point_transformer", room, head=[])
+    yield _stratified_contest(*clouds.crop(80_000))
 
 
 def _contest(title: str, name: str, batch: clouds.Batch, **options: Any) -> Contest:
@@ -45,11 +47,24 @@ def _contest(title: str, name: str, batch: clouds.Batch, **options: Any) -> Cont
     device = default_device()
     model = MODELS[name]["classification"].load()(CLASSES, **options).to(device)
     packed = Clouds.pack([{"xyz": cloud} for cloud in batch.clouds]).to(device)
-    peers = [Peer("eager", _step(model, packed, _plain), {}, _agrees)]
-    if name == "point_transformer":
+    return _against_plain(f"{title}; {batch}", model, packed, name == "point_transformer")
+
+
+def _stratified_contest(batch: clouds.Batch, voxel: float) -> Contest:
+    """The S3DIS form. Positions stand in for the colours too."""
+    torch.manual_seed(0)
+    device = default_device()
+    model = StratifiedTransformer(CLASSES, features=6, voxel=voxel).to(device)
+    packed = Clouds.pack([{"xyz": cloud} for cloud in batch.clouds], ["xyz", "xyz"]).to(device)
+    return _against_plain(f"Stratified Transformer; {batch}", model, packed, attends=True)
+
+
+def _against_plain(name: str, model: nn.Module, batch: Clouds, attends: bool) -> Contest:
+    peers = [Peer("eager", _step(model, batch, _plain), {}, _agrees)]
+    if attends:
         peers[0].target = 4
-        peers.append(Peer("compiled", _step(model, packed, _plain, compiled=True), {}, _agrees))
-    return Contest(f"{title}; {batch}", _step(model, packed, nullcontext), peers, device)
+        peers.append(Peer("compiled", _step(model, batch, _plain, compiled=True), {}, _agrees))
+    return Contest(name, _step(model, batch, nullcontext), peers, batch.xyz.device)
 
 
 def _step(original: nn.Module, batch: Clouds, layers: Any, compiled: bool = False) -> Call:
@@ -57,13 +72,13 @@ def _step(original: nn.Module, batch: Clouds, layers: Any, compiled: bool = Fals
     model = copy.deepcopy(original)
     optimiser = torch.optim.AdamW(model.parameters(), lr=0, fused=True)
     network = torch.compile(model, dynamic=False) if compiled else model
-    labels = torch.arange(len(batch), device=batch.xyz.device)
+    labels = torch.arange(len(batch.xyz), device=batch.xyz.device) % CLASSES
 
     def step() -> Tensor:
         with layers(), torch.autocast("cuda", torch.bfloat16, enabled=batch.xyz.is_cuda):
             output = network(batch)
             logits, penalty = output if isinstance(output, tuple) else (output, torch.zeros(()))
-            loss = cross_entropy(logits, labels) + penalty.mean()
+            loss = cross_entropy(logits, labels[: len(logits)]) + penalty.mean()
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
@@ -76,6 +91,7 @@ def _plain() -> AbstractContextManager[Any]:
     stack = ExitStack()
     stack.enter_context(patch.object(fused, "suits", _never))
     stack.enter_context(patch.object(ops, "group", plain_group))
+    plain_stratified.install(stack)
     # Each stage has its own shapes, and beyond this limit the compiler would fall back to eager.
     stack.enter_context(torch._dynamo.config.patch(recompile_limit=64))
     return stack

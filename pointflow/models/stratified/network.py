@@ -14,8 +14,7 @@ from pointflow.models.levels import Level
 from pointflow.models.stratified.blocks import INITIAL_SPREAD, Block
 from pointflow.models.stratified.embeddings import EMBEDDINGS
 from pointflow.models.stratified.geometry import Grid, grids, pyramid
-from pointflow.ops.fused import passes
-from pointflow.ops.fused.rows import Rows
+from pointflow.ops import fused
 
 
 class Down(nn.Module):
@@ -29,9 +28,7 @@ class Down(nn.Module):
     def forward(self, features: Tensor, fine: Level, coarse: Level) -> Tensor:
         """(N, C_in) on `fine` -> (M, C_out) on `coarse`."""
         indices, _ = ops.knn(fine.xyz, self.k, coarse.xyz, fine.offsets, coarse.offsets)
-        features = self.layers(features)
-        maxima = passes.summarise(Rows(features, (indices >= 0).float(), indices), True)[1]
-        return maxima.to(features.dtype)
+        return fused.max_rows(self.layers(features), indices)
 
 
 class Up(nn.Module):

@@ -6,6 +6,6 @@ statistics. They are built from the four passes that reference.py defines.
 
 from pointflow.ops.fused.attention import vector_attention
 from pointflow.ops.fused.norms import suits
-from pointflow.ops.fused.pooling import max_mlp
+from pointflow.ops.fused.pooling import max_mlp, max_rows
 
-__all__ = ["max_mlp", "suits", "vector_attention"]
+__all__ = ["max_mlp", "max_rows", "suits", "vector_attention"]

@@ -21,10 +21,7 @@ _RELATIVE = Rows._fields.index("relative")
 
 
 def backend(values: Tensor) -> ModuleType:
-    """The kernels compute in float32, so float64 takes the reference."""
-    if values.dtype == torch.float64:
-        return reference
-    return dispatch.backend("pointflow.ops.fused", values.device)
+    return dispatch.backend_for("pointflow.ops.fused", values)
 
 
 def _define(

@@ -11,6 +11,12 @@ from pointflow.ops.fused.norms import as_tensor, moments_after, wide
 from pointflow.ops.fused.rows import Rows
 
 
+def max_rows(values: Tensor, indices: Tensor) -> Tensor:
+    """Each group's maximum of the (N, C) values at (M, k) indices, which may be -1: (M, C)."""
+    rows = Rows(values, (indices >= 0).float(), indices)
+    return passes.summarise(rows, True)[1].to(values.dtype)
+
+
 def max_mlp(
     mlp: nn.Module,
     features: Tensor,
