@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numba
 import numpy as np
 
 from pointflow.config.datasets import S3disSettings
@@ -73,10 +74,12 @@ class S3dis(Scenes):
             labels.append(CLASSES.index(name))
         if not sum(map(len, tables)):
             raise InputError(f"{source.path} holds no points. Unpack the archive again.")
-        table = np.concatenate(tables)
-        colour = _colour(table[:, 3:], source.name, repairs)
-        sizes = [len(each) for each in tables]
-        return Cloud(table[:, :3], {"colour": colour}), np.array(labels, np.int16).repeat(sizes)
+        sizes = [len(table) for table in tables]
+        xyz, colour = np.empty((sum(sizes), 3)), np.empty((sum(sizes), 3), np.uint8)
+        parts = (np.split(whole, np.cumsum(sizes[:-1], dtype=int)) for whole in (xyz, colour))
+        if wild := sum(map(_unpack, tables, *parts)):
+            repairs.append(Repair("Colour values clipped to between 0 and 255", source.name, wild))
+        return Cloud(xyz, {"colour": colour}), np.array(labels, np.int16).repeat(sizes)
 
     def _top_folder(self) -> Path:
         if any(self.path.glob(_AREAS)):
@@ -133,9 +136,14 @@ def _mend(data: bytes, place: str, repairs: list[Repair]) -> bytes:
     return b"\n".join(lines)
 
 
-def _colour(values: np.ndarray, name: str, repairs: list[Repair]) -> np.ndarray:
-    """As bytes, so that one wild value cannot pass a room's colours off as 16-bit."""
-    if wild := values.size - int(np.count_nonzero((values >= 0) & (values <= 255))):
-        repairs.append(Repair("Colour values clipped to between 0 and 255", name, wild))
-        values = np.nan_to_num(values).clip(0, 255)
-    return values.astype(np.uint8)
+@numba.njit(cache=True, nogil=True)
+def _unpack(table: np.ndarray, xyz: np.ndarray, colour: np.ndarray) -> int:
+    """Returns how many colour values it clipped. One of those could pass a room off as 16-bit."""
+    wild = 0
+    for row in range(len(table)):
+        for axis in range(3):
+            xyz[row, axis], value = table[row, axis], table[row, 3 + axis]
+            if not 0 <= value <= 255:
+                wild, value = wild + 1, 255 * (value > 0)
+            colour[row, axis] = value
+    return wild

@@ -15,6 +15,8 @@ from pointflow.records import Facts
 if TYPE_CHECKING:
     from pointflow.data.formats import Cloud
 
+_FARTHEST = 1e15  # Some tools write the largest float for a missing point.
+
 
 def to_tiles(
     cloud: "Cloud",
@@ -50,9 +52,9 @@ def to_tiles(
 
 def _finite(xyz: np.ndarray, name: str, repairs: list[Repair]) -> np.ndarray | slice:
     """Selects the points that have a place. A slice, which copies nothing, if all do."""
-    if len(xyz) and np.isfinite(xyz).all():
+    if len(xyz) and xyz.min() > -_FARTHEST and xyz.max() < _FARTHEST:
         return slice(None)
-    kept = np.flatnonzero(np.isfinite(xyz).all(axis=1))
+    kept = np.flatnonzero((np.abs(xyz) < _FARTHEST).all(axis=1))
     if not len(kept):
         raise InputError(f"{name} has no point with finite coordinates. Export it again.")
     what = "Points left out for a NaN or infinite coordinate"
