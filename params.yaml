@@ -3,9 +3,11 @@
 
 generated:
   furniture: {format: modelnet, train: 80, test: 35}   # meshes of each class
+  rooms: {format: s3dis, train: 20, test: 4}
 
 datasets:
   furniture: {format: modelnet, path: data/raw/furniture, points: 256}
+  rooms: {format: s3dis, path: data/raw/rooms}
 
 experiments:
   pointnet:
@@ -40,6 +42,41 @@ experiments:
     task: classification
     model: {name: point_transformer, widths: [16, 32, 64], head: [64], dropout: 0.3}
     train: {epochs: 12, batch: 32, lr: 0.003}
+
+  rooms-pointnet:
+    dataset: rooms
+    model: {name: pointnet, point_widths: [32, 64], summary_widths: [32], decoder: [64], head: [32]}
+    sampling: &crops {voxel: 0.12, points: 1024, inputs: [colour, offset, column]}
+    augment: &indoors {slope: 0}
+    train: &briefly {epochs: 12, lr: 0.01, validation: 0.05}
+
+  rooms-pointnet2:
+    dataset: rooms
+    model:
+      name: pointnet2
+      widths: [[32, 32], [64], [64]]
+      neighbours: 16
+      decoder: [[64], [64], [32]]
+      input_skip: true
+      head: [32]
+      dropout: 0
+    sampling: *crops
+    augment: *indoors
+    train: *briefly
+
+  rooms-point-transformer:
+    dataset: rooms
+    model: {name: point_transformer, widths: [32, 32, 64], decoder_depths: [0, 0, 0]}
+    sampling: *crops
+    augment: *indoors
+    train: *briefly
+
+  rooms-stratified-transformer:
+    dataset: rooms
+    model: {name: stratified_transformer, widths: [32, 32, 64], depths: [0, 2, 2], drop_path: 0}
+    sampling: *crops
+    augment: *indoors
+    train: *briefly
 
 followups:
   # Teaches the trained PointNet to recognise furniture at any heading.

@@ -4,7 +4,7 @@ import argparse
 import importlib
 
 # Each is a module with a TITLE, a TARGET and a function `contests()`.
-BENCHMARKS = ("knn", "ball_query", "fps", "training", "gpu")
+BENCHMARKS = ("knn", "ball_query", "fps", "training", "ingest", "loader", "gpu")
 
 
 def main() -> None:

@@ -75,6 +75,14 @@ def evaluate(experiment: Key) -> None:
 
 
 @app.command()
+def submit(experiment: Key) -> None:
+    """Label ScanNet's benchmark scans, and zip the files that its server takes."""
+    from pointflow.stages.submit import submit
+
+    submit(_project(), experiment)
+
+
+@app.command()
 def compare() -> None:
     """Rank the experiments, in the terminal and in reports/index.html."""
     from pointflow.stages.compare import compare

@@ -81,7 +81,7 @@ class Run(BaseModel):
     samples: int = 0
     seconds: float = 0.0
     kept_epoch: int = 0
-    calibration: Facts = {}
+    facts: Facts = {}  # its own, beyond the card's
     hardware: str = ""
     weights_sha256: str = ""
 

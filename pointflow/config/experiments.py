@@ -8,13 +8,13 @@ from pydantic import (
     NonNegativeFloat,
     PositiveFloat,
     PositiveInt,
-    field_validator,
     model_validator,
 )
 
 from pointflow.config.components import Component
 from pointflow.config.models import find_model
-from pointflow.config.settings import Fraction, Seed, Settings, choose, wrong_setting
+from pointflow.config.scenes import Sampling, SceneAugmentation, SegmentationLoss
+from pointflow.config.settings import Fraction, Range, Seed, Settings, choose, wrong_setting
 from pointflow.config.training import TrainSettings
 
 Workers = Literal["auto"] | Annotated[int, Field(ge=1, le=1024)]
@@ -33,6 +33,7 @@ class Experiment(Settings):
 
     implementation: ClassVar[Component]
     model_arguments: ClassVar[tuple[str, ...]]  # what the task passes to a model's constructor
+    formats: ClassVar[tuple[str, ...]]  # of the datasets that it can learn from
     smallest_batch: ClassVar[int] = 1
 
     dataset: str
@@ -73,18 +74,11 @@ class ShapeAugmentation(Settings):
     points: PositiveInt | None = None
     rotate: bool = False
     tilt: NonNegativeFloat = 0.0
-    scale: Annotated[list[PositiveFloat], Field(min_length=2, max_length=2)] = [0.8, 1.25]
+    scale: Range = [0.8, 1.25]
     stretch: bool = False
     shift: NonNegativeFloat = 0.1
     jitter: NonNegativeFloat = 0.0
     drop: Fraction = 0.0
-
-    @field_validator("scale")
-    @classmethod
-    def _check_order(cls, scale: list[float]) -> list[float]:
-        if scale[0] > scale[1]:
-            raise ValueError("give the smaller factor first.")
-        return scale
 
 
 class ClassificationLoss(Settings):
@@ -98,6 +92,7 @@ class ClassificationEvaluation(EvaluateSettings):
 class ClassificationExperiment(Experiment):
     implementation = Component("pointflow.tasks.classification:Classification")
     model_arguments = ("classes", "features")
+    formats = ("modelnet", "shapes")
     smallest_batch = 2  # the head's BatchNorm sees one row for each shape
 
     task: str = "classification"
@@ -106,7 +101,42 @@ class ClassificationExperiment(Experiment):
     evaluate: ClassificationEvaluation = ClassificationEvaluation()
 
 
-TASKS: dict[str, type[Experiment]] = {"classification": ClassificationExperiment}
+class SegmentationTraining(TrainSettings):
+    batch: PositiveInt = 4
+    lr: PositiveFloat = 0.003
+
+
+class SegmentationEvaluation(EvaluateSettings):
+    batch: PositiveInt = 1
+    every_point: bool = False
+    votes: PositiveInt | Annotated[list[float], Field(min_length=1)] = 1
+    average: Literal["probabilities", "logits"] = "probabilities"
+
+    @property
+    def angles(self) -> list[float]:
+        """Each vote's turn about z, in degrees."""
+        votes = self.votes
+        return votes if isinstance(votes, list) else [360 * each / votes for each in range(votes)]
+
+
+class SegmentationExperiment(Experiment):
+    implementation = Component("pointflow.tasks.segmentation:Segmentation")
+    model_arguments = ("classes", "features", "voxel")
+    formats = ("scans", "s3dis", "scannet")
+
+    task: str = "segmentation"
+    cross_validate: bool = False
+    train: SegmentationTraining = SegmentationTraining()
+    sampling: Sampling = Sampling()
+    augment: SceneAugmentation = SceneAugmentation()
+    loss: SegmentationLoss = SegmentationLoss()
+    evaluate: SegmentationEvaluation = SegmentationEvaluation()
+
+
+TASKS: dict[str, type[Experiment]] = {
+    "classification": ClassificationExperiment,
+    "segmentation": SegmentationExperiment,
+}
 
 
 def parse_experiment(values: dict[str, Any], where: str) -> Experiment:

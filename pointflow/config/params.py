@@ -9,7 +9,13 @@ from pydantic import field_validator
 from ruamel.yaml import YAML, YAMLError
 
 from pointflow.config.datasets import DatasetSettings, GeneratedSettings, parse_dataset
-from pointflow.config.experiments import Experiment, Workers, expand_bare_name, parse_experiment
+from pointflow.config.experiments import (
+    TASKS,
+    Experiment,
+    Workers,
+    expand_bare_name,
+    parse_experiment,
+)
 from pointflow.config.settings import Settings, choose, suggest, wrong_setting
 from pointflow.errors import InputError
 
@@ -127,8 +133,17 @@ def _add_followup(params: Params, sections: _Sections, lineage: list[str]) -> No
 
 
 def _add(params: Params, name: str, entry: dict[str, Any], where: str) -> None:
+    dataset = (
+        choose(params.datasets, entry["dataset"], f"{where}.dataset")
+        if "dataset" in entry
+        else None
+    )
+    suited = [task for task, kind in TASKS.items() if dataset and dataset.format in kind.formats]
+    entry = {"task": suited[0]} | entry if suited else entry
+    if suited and choose(TASKS, entry["task"], f"{where}.task") and entry["task"] not in suited:
+        problem = f"the format of {entry['dataset']} is for {', or '.join(suited)}."
+        raise wrong_setting(f"{where}.task", problem)
     experiment = params.experiments[name] = parse_experiment(entry, where)
-    choose(params.datasets, experiment.dataset, f"{where}.dataset")
     workers = params.workers(experiment)
     workers = 1 if workers == "auto" else workers
     if workers > experiment.most_workers:

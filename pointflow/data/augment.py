@@ -14,14 +14,14 @@ def augment(shape: Shape, random: np.random.Generator, settings: ShapeAugmentati
 
     matrix = rotation(2, random.uniform(0, 2 * np.pi)) if settings.rotate else np.eye(3)
     if settings.tilt:
-        for axis, angle in enumerate(_clipped_normal(random, 3, settings.tilt, sigmas=3)):
+        for axis, angle in enumerate(clipped_normal(random, 3, settings.tilt, sigmas=3)):
             matrix = matrix @ rotation(axis, angle)
     matrix = matrix * _scales(random, settings)
 
     shape = transform(shape, matrix, order)
     shape["xyz"] += random.uniform(-settings.shift, settings.shift, 3).astype(np.float32)
     if settings.jitter:
-        shape["xyz"] += _clipped_normal(random, (len(order), 3), settings.jitter, sigmas=5)
+        shape["xyz"] += clipped_normal(random, (len(order), 3), settings.jitter, sigmas=5)
     return shape
 
 
@@ -45,9 +45,13 @@ def transform(shape: Shape, matrix: np.ndarray, order: np.ndarray) -> Shape:
     moved = {key: values.take(order, axis=0) for key, values in shape.items()}
     moved["xyz"] = moved["xyz"] @ matrix.astype(np.float32)
     if "normal" in moved:
-        normal = moved["normal"] @ np.linalg.inv(matrix).T.astype(np.float32)
-        moved["normal"] = normal / np.linalg.norm(normal, axis=1, keepdims=True).clip(1e-12)
+        moved["normal"] = turn_normals(moved["normal"], matrix)
     return moved
+
+
+def turn_normals(normals: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    turned = normals @ np.linalg.inv(matrix).T.astype(np.float32)
+    return turned / np.linalg.norm(turned, axis=1, keepdims=True).clip(1e-12)
 
 
 def rotation(axis: int, angle: float) -> np.ndarray:
@@ -64,7 +68,7 @@ def _scales(random: np.random.Generator, settings: ShapeAugmentation) -> np.ndar
     return random.uniform(low, high, size=3 if settings.stretch else 1)
 
 
-def _clipped_normal(
-    random: np.random.Generator, size: int | tuple[int, int], sigma: float, sigmas: float
+def clipped_normal(
+    random: np.random.Generator, size: int | tuple[int, ...], sigma: float, sigmas: float
 ) -> np.ndarray:
     return sigma * random.standard_normal(size, np.float32).clip(-sigmas, sigmas)

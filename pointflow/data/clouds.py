@@ -41,8 +41,23 @@ class Clouds:
     def __len__(self) -> int:
         return len(self.offsets) - 1
 
+    def select(self, clouds: Sequence[int]) -> tuple[Self, Tensor]:
+        """Some of the clouds, and where their points lie in this batch."""
+        spans = [torch.arange(*self.offsets[each : each + 2].tolist()) for each in clouds]
+        offsets, points = torch.tensor([0, *accumulate(map(len, spans))]), torch.cat(spans)
+        xyz, features, seeds = self.xyz[points], self.features[points], self.seeds[list(clouds)]
+        return replace(self, xyz=xyz, features=features, offsets=offsets, seeds=seeds), points
+
     def to(self, device: torch.device) -> Self:
         moved = ("xyz", "features", "seeds")
         return replace(
             self, **{name: getattr(self, name).to(device, non_blocking=True) for name in moved}
         )
+
+
+def deal(sizes: Tensor, hands: int) -> list[list[int]]:
+    """Shares clouds out by their sizes: the largest first, each to the emptiest hand."""
+    dealt: list[list[int]] = [[] for _ in range(hands)]
+    for cloud in sizes.argsort(descending=True, stable=True).tolist():
+        min(dealt, key=lambda hand: sizes[hand].sum().item()).append(cloud)
+    return dealt

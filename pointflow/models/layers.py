@@ -173,7 +173,9 @@ def pool(features: Tensor, offsets: Tensor, how: Literal["max", "mean"]) -> Tens
     """(N, C) -> (B, C), over each cloud."""
 
     def reduce(clouds: Tensor) -> Tensor:
-        return clouds.max(dim=1).values if how == "max" else clouds.mean(dim=1)
+        if how == "mean":
+            return clouds.mean(dim=1)
+        return _tall_max(clouds) if clouds.is_cpu else clouds.max(dim=1).values
 
     return torch.cat([reduce(clouds) for clouds in dense_runs(features, offsets)])
 
@@ -187,8 +189,6 @@ def to_points(rows: Tensor, offsets: Tensor) -> Tensor:
 
 def max_over_clouds(layers: MLP, features: Tensor, offsets: Tensor) -> Tensor:
     """Each cloud's maximum of `layers(features)`: (N, C_in) -> (B, C_out)."""
-    if not layers and features.is_cpu:
-        return torch.cat([_tall_max(clouds) for clouds in dense_runs(features, offsets)])
     if not layers or len(features) == 1 or not fused.suits(features, layers):
         return pool(layers(features), offsets, "max")
     # The kernels take groups of one size, so each cloud is cut into pieces.

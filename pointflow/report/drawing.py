@@ -6,11 +6,13 @@ import warnings
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure as Canvas
+from matplotlib.patches import Patch
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from pointflow.tasks.figures import Bars, Confusion, Curves, Figure
+from pointflow.tasks.figures import Bars, Confusion, Curves, Figure, SideBySide
 
 _INK, _MUTED, _RULE = "#1c2430", "#5d6877", "#dde2e8"
 _COLOURS = ["#2166ac", "#e08214", "#1b9e77", "#c5326b", "#7b5cb8", "#56b4e9", "#8c6d31", "#666666"]
@@ -33,6 +35,10 @@ _STYLE: dict = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
+_TWENTY = [to_hex(colour) for colour in matplotlib.colormaps["tab20"](range(20))]
+_CLASS_COLOURS = _TWENTY[::2] + _TWENTY[1::2]
+# From x, y, z to across, up and nearness, for an eye high above one corner.
+_VIEW = np.array([[0.866, 0.41, -0.287], [-0.5, 0.709, -0.497], [0, 0.574, 0.819]])
 _MOST_NAMED_CLASSES = 100
 _MOST_NUMBERED_CLASSES = 40
 _MOST_MARKED_POINTS = 30
@@ -51,10 +57,12 @@ def draw(figure: Figure, caption: str) -> str:
                 _draw_bars(canvas, axes, figure)
             case Curves():
                 _draw_curves(axes, figure)
+            case SideBySide():
+                _draw_side_by_side(canvas, axes, figure)
         axes.set_title(figure.title, loc="left", fontsize=11, fontweight="bold", pad=22)
         axes.annotate(caption, (0, 1), (0, 8), "axes fraction", "offset points", color=_MUTED)
         svg = io.StringIO()
-        canvas.savefig(svg, format="svg", bbox_inches="tight", metadata={"Date": None})
+        canvas.savefig(svg, format="svg", dpi=130, bbox_inches="tight", metadata={"Date": None})
     return svg.getvalue()
 
 
@@ -99,6 +107,33 @@ def _draw_curves(axes: Axes, figure: Curves) -> None:
     if len(figure.lines) > 1:
         names = list(map(_shorten, figure.lines))
         axes.legend(axes.lines, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _draw_side_by_side(canvas: Canvas, axes: Axes, figure: SideBySide) -> None:
+    ceilings = [label for label, name in enumerate(figure.classes) if name == "ceiling"]
+    hidden = np.isin(figure.truth, ceilings)
+    shown = np.flatnonzero(~hidden | hidden.all())
+    across, up, nearness = (figure.xyz[shown] @ _VIEW).T
+    order = nearness.argsort(kind="stable")
+    # By percentiles, so that a stray point does not shrink the rest.
+    (left, bottom), (right, top) = np.percentile([across, up], [0.1, 99.9], axis=1)
+    step = 1.06 * (right - left) or 1
+    colours = np.array([*_CLASS_COLOURS * (1 + len(figure.classes) // len(_CLASS_COLOURS)), _RULE])
+    size = np.clip(5e4 / len(shown), 0.8, 12)
+    canvas.set_size_inches(10, 5)
+    for place, (name, labels) in enumerate(
+        {"True": figure.truth, "Predicted": figure.predicted}.items()
+    ):
+        x, paint = across[order] + place * step, colours[labels[shown][order]]
+        axes.scatter(x, up[order], size, paint, linewidths=0, rasterized=True)
+        axes.text((left + right) / 2 + place * step, bottom, f"\n{name}", ha="center", va="top")
+    axes.set(xlim=(left, right + step), ylim=(bottom, max(top, bottom + step / 10)), aspect=1)
+    axes.set_axis_off()
+    present = np.union1d(figure.truth[shown], figure.predicted[shown])[:_MOST_NUMBERED_CLASSES]
+    names = [*map(_shorten, figure.classes), "no label"]
+    patches = [Patch(color=colours[label]) for label in present]
+    labels = [names[label] for label in present]
+    axes.legend(patches, labels, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _shorten(name: str) -> str:

@@ -113,7 +113,7 @@ class Mirror:
         now = time.time_ns() // 10**6
         changed = [
             Metric(key, value, now, step=0)
-            for key, value in _test_metrics(scores, results.headline)
+            for key, value in _test_metrics(scores)
             if mirrored.data.metrics.get(key) != value
         ]
         client.log_batch(run_id, changed)
@@ -183,12 +183,11 @@ def _flatten(settings: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, 
             yield prefix + _legal(key), value if isinstance(value, str) else json.dumps(value)
 
 
-def _test_metrics(scores: SeedScores, headline: str) -> Iterator[tuple[str, float]]:
+def _test_metrics(scores: SeedScores) -> Iterator[tuple[str, float]]:
     yield from scores.metrics.items()
     # Numbered, since two class names can become one legal key.
     for number, (name, metrics) in enumerate(scores.per_class.items()):
-        if headline in metrics:
-            yield f"per_class/{number:02} {_legal(name)}", metrics[headline]
+        yield f"per_class/{number:02} {_legal(name)}", next(iter(metrics.values()))
 
 
 def _legal(key: str) -> str:

@@ -1,5 +1,6 @@
 """Scores each seed of a trained experiment on the test split."""
 
+from copy import deepcopy
 from functools import reduce
 from pathlib import Path
 from statistics import fmean, stdev
@@ -23,8 +24,7 @@ from pointflow.training.model_folder import SavedModel
 
 def evaluate(project: Project, name: str) -> None:
     experiment: Experiment = project.params.find("experiments", name)
-    saved = SavedModel(project.model(name), allow=[experiment.model["name"]])
-    saved.experiment = saved.experiment.model_copy(update={"evaluate": experiment.evaluate})
+    saved = SavedModel.of(project, name)
     card, task = saved.card, saved.task(saved.card.runs[0])
     shards = Shards(project.shards / saved.experiment.dataset)
     if shards.digest != card.provenance["data_hash"]:
@@ -43,10 +43,11 @@ def evaluate(project: Project, name: str) -> None:
                 bar.update(event.done, event.total, event.seed)
 
         workers = team_size(project.params.workers(experiment), most=len(samples))
-        tallies = launch(EvaluationJob(saved, shards, samples), workers, notify)
+        tallies = launch(EvaluationJob(saved, shards), workers, notify)
 
-    folder, results = project.runs / name, _results(task, card, tallies)
-    _write_figures(folder / "figures", task, card, reduce(merge, tallies))
+    pooled = reduce(merge, deepcopy(tallies))
+    folder, results = project.runs / name, _results(task, card, tallies, pooled)
+    _write_figures(folder / "figures", task, card, pooled)
     write_file(folder / "curves.csv", curves_table(card))
     results.write(folder)
     described = {"protocol": results.protocol, "generated_data": card.generated}
@@ -54,10 +55,11 @@ def evaluate(project: Project, name: str) -> None:
     with Mirror(project) as mirror:
         mirror.show_outputs(folder, card, results)
     score = f"{task.headline} {results.mean[task.headline]:.1%}"
-    say(f"{name}: {score} on {len(samples):,} test samples of {card.data_caption}")
+    scored = task.scored(pooled if task.pools_runs else tallies[0])
+    say(f"{name}: {score} on {scored} of {card.data_caption}")
 
 
-def _results(task: Task, card: ModelCard, tallies: list[Tally]) -> Results:
+def _results(task: Task, card: ModelCard, tallies: list[Tally], pooled: Tally) -> Results:
     seeds = [
         SeedScores(
             run_id=run.id,
@@ -67,6 +69,8 @@ def _results(task: Task, card: ModelCard, tallies: list[Tally]) -> Results:
         for run, tally in zip(card.runs, tallies, strict=True)
     ]
     values = {metric: [seed.metrics[metric] for seed in seeds] for metric in seeds[0].metrics}
+    if task.pools_runs:
+        values |= {metric: [value] for metric, value in task.metrics(pooled).items()}
     return Results(
         headline=task.headline,
         protocol=task.protocol(),

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -15,24 +15,16 @@ from pointflow.data.clouds import Clouds
 from pointflow.data.shapes import Shape, to_shape
 from pointflow.data.shards import Shards
 from pointflow.data.splits import hold_out
-from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics
 from pointflow.tasks.figures import Bars, Confusion, Figure
-from pointflow.tasks.task import Tally, Task, Term, Weights
+from pointflow.tasks.labelling import Labelled, Labelling, logits_and_penalty, several_classes
+from pointflow.tasks.task import Tally, Term
 
 if TYPE_CHECKING:
     from pointflow.data.formats import Cloud
 
 # Bounded below, since a small validation set with no mistake in it asks for certainty.
 _TEMPERATURES = np.geomspace(0.5, 4, 13)
-
-
-class LabelledShapes(NamedTuple):
-    clouds: Clouds
-    labels: Tensor
-
-    def to(self, device: torch.device) -> "LabelledShapes":
-        return LabelledShapes(self.clouds.to(device), self.labels.to(device, non_blocking=True))
 
 
 @dataclass(frozen=True)
@@ -42,24 +34,15 @@ class Prediction:
     probabilities: dict[str, float]
 
 
-class Classification(Task):
+class Classification(Labelling):
     headline = "accuracy"
     experiment: ClassificationExperiment
-
-    @property
-    def classes(self) -> list[str]:
-        return self.facts["classes"]
 
     @classmethod
     def prepare(cls, experiment: Experiment, shards: Shards) -> Facts:
         manifest, first = shards.manifest, shards[0]
-        if len(manifest.classes) < 2:
-            raise InputError(
-                f"{shards.folder} has only the classes {manifest.classes}. Classification needs "
-                "two or more: check that the dataset's `path` is the folder of class folders."
-            )
         return {
-            "classes": manifest.classes,
+            "classes": several_classes(shards, "Check that `path` is the folder of class folders."),
             "features": manifest.features,
             "feature_width": sum(first[name][0].size for name in manifest.features),
             "points": manifest.facts.get("points", len(first["xyz"])),
@@ -68,20 +51,6 @@ class Classification(Task):
 
     def model_arguments(self) -> dict[str, Any]:
         return {"classes": len(self.classes), "features": self.facts["feature_width"]}
-
-    def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
-        own = model.state_dict()
-        if parent["classes"] != self.classes:
-            # Whatever changes shape with the number of classes starts afresh.
-            wider = self.build_model(classes=len(self.classes) + 1).state_dict()
-            weights = weights | {key: own[key] for key in own if own[key].shape != wider[key].shape}
-        for key in sorted(own.keys() | weights.keys()):
-            if key not in own or key not in weights or own[key].shape != weights[key].shape:
-                raise InputError(
-                    f"The weights of {self.experiment.parent} do not fit this model, at {key}. "
-                    "A follow-up needs its parent's widths, depths and input features."
-                )
-        model.load_state_dict(weights)
 
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         training, given = shards.rows("train"), shards.rows("validation")
@@ -93,21 +62,21 @@ class Classification(Task):
 
     def batch(
         self, shards: Shards, samples: np.ndarray, randoms: Sequence[np.random.Generator]
-    ) -> LabelledShapes:
+    ) -> Labelled:
         shapes, labels = self._read(shards, samples)
         settings = self.experiment.augment
         shapes = [augment(*each, settings) for each in zip(shapes, randoms, strict=True)]
         seeds = [int(random.integers(2**32)) for random in randoms]
-        return LabelledShapes(Clouds.pack(shapes, self.facts["features"], seeds), labels)
+        return Labelled(Clouds.pack(shapes, self.facts["features"], seeds), labels)
 
-    def loss(self, model: nn.Module, batch: LabelledShapes) -> dict[str, Term]:
-        logits, penalty = _run(model, batch.clouds)
+    def loss(self, model: nn.Module, batch: Labelled) -> dict[str, Term]:
+        logits, penalty = logits_and_penalty(model, batch.clouds)
         smoothing = self.experiment.loss.label_smoothing
         total = cross_entropy(logits, batch.labels, reduction="sum", label_smoothing=smoothing)
         terms = {"cross_entropy": Term(total, len(logits))}
         return terms if penalty is None else terms | {"penalty": Term(penalty.sum(), len(logits))}
 
-    def counts(self, batch: LabelledShapes) -> dict[str, float]:
+    def counts(self, batch: Labelled) -> dict[str, float]:
         return dict.fromkeys(["cross_entropy", "penalty"], len(batch.labels))
 
     def tally(
@@ -122,8 +91,7 @@ class Classification(Task):
         logits = self._logits(
             model, shapes, self.experiment.evaluate.votes if testing else 1, device
         )
-        confusion = np.zeros((len(self.classes),) * 2, np.int64)
-        np.add.at(confusion, (labels.numpy(), logits.argmax(dim=1).numpy()), 1)
+        confusion = self.confusion(labels.numpy(), logits.argmax(dim=1).numpy())
         losses = [cross_entropy(logits / each, labels, reduction="sum") for each in _TEMPERATURES]
         return {"confusion": confusion, "loss_by_temperature": torch.stack(losses).numpy()}
 
@@ -149,6 +117,9 @@ class Classification(Task):
             "confusion": Confusion("Confusion matrix", self.classes, tally["confusion"]),
             "per_class": Bars("Accuracy by class", recalls),
         }
+
+    def scored(self, tally: Tally) -> str:
+        return f"{tally['confusion'].sum():,} test samples"
 
     def protocol(self) -> str:
         inputs = " and ".join(["xyz", *self.facts["features"]])
@@ -182,11 +153,7 @@ class Classification(Task):
         ballots = []
         for number in range(votes):
             views = [vote(shape, number, votes, self.experiment.augment) for shape in shapes]
-            ballots.append(_run(model, Clouds.pack(views, self.facts["features"]).to(device))[0])
+            ballots.append(
+                logits_and_penalty(model, Clouds.pack(views, self.facts["features"]).to(device))[0]
+            )
         return torch.stack(ballots).mean(dim=0).double().cpu()
-
-
-def _run(model: nn.Module, clouds: Clouds) -> tuple[Tensor, Tensor | None]:
-    """The logits, and each cloud's penalty if the model has a regulariser."""
-    output = model(clouds)
-    return output if isinstance(output, tuple) else (output, None)

@@ -26,4 +26,15 @@ class Curves:
     fractions: bool = False
 
 
-Figure = Confusion | Bars | Curves
+@dataclass(frozen=True)
+class SideBySide:
+    """A cloud, coloured once by its true classes and once by the predicted ones."""
+
+    title: str
+    classes: list[str]
+    xyz: np.ndarray
+    truth: np.ndarray  # -1 where unknown
+    predicted: np.ndarray
+
+
+Figure = Confusion | Bars | Curves | SideBySide

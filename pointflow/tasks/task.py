@@ -1,7 +1,7 @@
 """What the loop and the stages ask of a task. They know none by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -48,6 +48,13 @@ class Task(ABC):
     def prepare(cls, experiment: Experiment, shards: Shards) -> Facts:
         """What the model must know of its data. It is saved with the model, so it is JSON."""
 
+    def run_facts(self, shards: Shards, number: int) -> Facts:
+        """The facts that differ between the experiment's seeds, such as the fold to test on."""
+        return {}
+
+    def with_facts(self, facts: Facts) -> Self:
+        return type(self)(self.experiment, self.facts | facts)
+
     @abstractmethod
     def model_arguments(self) -> dict[str, Any]:
         """What the data decides of the model, such as its number of classes."""
@@ -72,6 +79,14 @@ class Task(ABC):
     ) -> Batch:
         """An augmented batch. Each sample draws only from its own generator."""
 
+    def fewest_parts(self, batch: Any) -> int | None:
+        """Into how many passes a batch must be divided to fit in memory."""
+        return None
+
+    def divide(self, batch: Any, parts: int) -> Sequence[Batch]:
+        """`parts` is at most the number of its samples."""
+        return [batch]
+
     @abstractmethod
     def loss(self, model: nn.Module, batch: Any) -> dict[str, Term]:
         """The same terms for every batch, on every worker."""
@@ -81,6 +96,11 @@ class Task(ABC):
         return None
 
     # Scoring
+
+    @property
+    def pools_runs(self) -> bool:
+        """Whether the seeds have different test samples, so that their counts add up."""
+        return False
 
     def test_samples(self, shards: Shards) -> np.ndarray:
         return shards.rows("test")
@@ -100,11 +120,16 @@ class Task(ABC):
     def metrics(self, tally: Tally) -> Metrics: ...
 
     @abstractmethod
-    def per_class(self, tally: Tally) -> dict[str, Metrics]: ...
+    def per_class(self, tally: Tally) -> dict[str, Metrics]:
+        """Each class's first metric is its main one."""
 
     @abstractmethod
     def figures(self, tally: Tally) -> dict[str, Figure]:
         """By file name."""
+
+    @abstractmethod
+    def scored(self, tally: Tally) -> str:
+        """What was counted, such as "2,468 test samples"."""
 
     @abstractmethod
     def protocol(self) -> str:
@@ -118,6 +143,12 @@ class Task(ABC):
 
     @abstractmethod
     def predict(self, model: nn.Module, cloud: "Cloud", name: str, device: torch.device) -> Any: ...
+
+    def submission(
+        self, model: nn.Module, shards: Shards, device: torch.device
+    ) -> Iterator[tuple[str, str]]:
+        """The name and the text of each file that the dataset's benchmark server takes."""
+        return iter(())
 
 
 def merge(into: Tally, other: Tally) -> Tally:

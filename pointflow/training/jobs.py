@@ -4,7 +4,6 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import nn
@@ -30,11 +29,13 @@ class TrainingJob:
     def __call__(self, team: Team, notify: Notify) -> list[tuple[Run, bytes]]:
         """Each seed's record, and its weights as a safetensors file."""
         trained = []
-        for seed in self.task.experiment.all_seeds:
+        for number, seed in enumerate(self.task.experiment.all_seeds):
             run = Run(id=f"{self.attempt}-{seed}", seed=seed, started_ms=time.time_ns() // 10**6)
-            model = initial_model(self.task, self.parent, seed)
+            run.facts = self.task.run_facts(self.shards, number)
+            task = self.task.with_facts(run.facts)
+            model = initial_model(task, self.parent, seed)
             checkpoint = self.checkpoints / run.weights_file
-            run, weights = Loop(self.task, model, self.shards, run, checkpoint, team, notify).fit()
+            run, weights = Loop(task, model, self.shards, run, checkpoint, team, notify).fit()
             trained.append((run, safetensors.torch.save(weights)))
         return trained
 
@@ -54,7 +55,6 @@ def initial_model(task: Task, parent: SavedModel | None, seed: int) -> nn.Module
 class EvaluationJob:
     saved: SavedModel
     shards: Shards
-    samples: np.ndarray
 
     def __call__(self, team: Team, notify: Notify) -> list[Tally]:
         return [self._test(run, team, notify) for run in self.saved.card.runs]
@@ -64,4 +64,5 @@ class EvaluationJob:
             notify(Progress(run.seed, done, total))
 
         task, model = self.saved.task(run), self.saved.model(run).to(team.device)
-        return score(task, model, self.shards, self.samples, team, testing=True, on_batch=on_batch)
+        samples = task.test_samples(self.shards)
+        return score(task, model, self.shards, samples, team, testing=True, on_batch=on_batch)

@@ -65,7 +65,7 @@ class Loop:
             rate = apply_schedules(
                 self.model, self.stepper.optimiser, self.settings, step, per_epoch
             )
-            unread.append(self.stepper.step(passes) | {"lr": rate})
+            unread.append(self.stepper.step(self._within_memory(passes)) | {"lr": rate})
             ends_epoch = (step + 1) % per_epoch == 0
             saves = time.monotonic() - self.saved_at > CHECKPOINT_SECONDS
             if ends_epoch or saves or step == steps.start or len(unread) == most_unread:
@@ -85,7 +85,7 @@ class Loop:
         if self.best:
             self.model.load_state_dict(self.best)
         if len(self.validation):
-            self.run.calibration = self.task.calibrate(self._validate())
+            self.run.facts |= self.task.calibrate(self._validate())
         return self.run, snapshot(self.model)
 
     def _passes(self, step: int) -> list[Pass]:
@@ -98,6 +98,19 @@ class Loop:
                 self.sampler.torch_seed(step, part),
             )
             for part in range(self.team.rank * each, (self.team.rank + 1) * each)
+        ]
+
+    def _within_memory(self, passes: list[Pass]) -> list[Pass]:
+        """Divides them as far as the task needs, and alike on all workers."""
+        needs = [self.task.fewest_parts(batch) for batch, _ in passes]
+        if None in needs:
+            return passes
+        samples = self.sampler.batch // (self.team.size * len(passes))
+        counts = np.max(np.array(self.team.gather(needs)), axis=0).clip(max=samples)
+        return [
+            (part, seed + number)
+            for (batch, seed), count in zip(passes, counts, strict=True)
+            for number, part in enumerate(self.task.divide(batch, count))
         ]
 
     def _record(self, step: Mapping[str, SupportsFloat]) -> None:

@@ -3,12 +3,14 @@
 import hashlib
 from collections.abc import Collection, Sequence
 from pathlib import Path
+from typing import Self
 
 import safetensors.torch
 from torch import nn
 
 from pointflow.config.components import is_users_own
 from pointflow.config.experiments import Experiment, parse_experiment
+from pointflow.config.project import Project
 from pointflow.errors import InputError
 from pointflow.records import ModelCard, Run
 from pointflow.storage import file_digest, json_digest, whole_folder
@@ -45,12 +47,20 @@ class SavedModel:
                     f"`dvc checkout --force {folder}`, or train it again."
                 )
 
+    @classmethod
+    def of(cls, project: Project, name: str) -> Self:
+        """An experiment's model, with the `evaluate` settings that params.yaml has now."""
+        present: Experiment = project.params.find("experiments", name)
+        saved = cls(project.model(name), allow=[present.model["name"]])
+        saved.experiment = saved.experiment.model_copy(update={"evaluate": present.evaluate})
+        return saved
+
     @property
     def digest(self) -> str:
         return json_digest([run.weights_sha256 for run in self.card.runs])
 
     def task(self, run: Run) -> Task:
-        facts = self.card.facts | run.calibration
+        facts = self.card.facts | run.facts
         return self.experiment.implementation.load()(self.experiment, facts)
 
     def weights(self, run: Run) -> Weights:

@@ -40,7 +40,7 @@ def interrupt_at(seed, step):
 def outcome(trained):
     """The weights and the curves, without the timings."""
     return [
-        (weights, [line.metrics | {"samples_per_s": 0} for line in run.history], run.calibration)
+        (weights, [line.metrics | {"samples_per_s": 0} for line in run.history], run.facts)
         for run, weights in trained
     ]
 

@@ -1,0 +1,246 @@
+"""One class for each point of a scan."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy
+
+from pointflow.config.experiments import SegmentationEvaluation, SegmentationExperiment
+from pointflow.config.settings import wrong_setting
+from pointflow.data.clouds import Clouds, deal
+from pointflow.data.scans import to_tiles
+from pointflow.data.scenes.augment import draw_matrix, recolour
+from pointflow.data.scenes.covering import Patch, patches
+from pointflow.data.scenes.crops import Cropper
+from pointflow.data.scenes.inputs import Inputs
+from pointflow.data.scenes.partition import all_scenes, partition
+from pointflow.data.scenes.scene import Scene, scenes_of
+from pointflow.data.shards import Shards
+from pointflow.records import Facts, Metrics
+from pointflow.tasks.figures import Bars, Confusion, Figure, SideBySide
+from pointflow.tasks.labelling import Labelled, Labelling, logits_and_penalty, several_classes
+from pointflow.tasks.lovasz import lovasz_softmax
+from pointflow.tasks.scene_facts import measure_scenes
+from pointflow.tasks.scene_scores import Scorer
+from pointflow.tasks.task import Tally, Term, merge
+
+if TYPE_CHECKING:
+    from pointflow.data.formats import Cloud
+
+_PICTURED_POINTS = 60_000
+_MOST_PASSES = 2**32  # a training sample is its scene's number times this, plus its pass
+
+
+@dataclass(frozen=True)
+class PointLabels:
+    """In the cloud's order. A point that is not finite has the code -1 and no confidence."""
+
+    codes: np.ndarray  # (N,) in the codes of the training files
+    confidence: np.ndarray  # (N,) float32
+    names: dict[int, str]  # by code
+
+
+class Segmentation(Labelling):
+    headline = "miou"
+    experiment: SegmentationExperiment
+
+    @classmethod
+    def prepare(cls, experiment: Any, shards: Shards) -> Facts:
+        classes = several_classes(shards, "Check the dataset's `label` and `classes`.")
+        task = cls(experiment, {"classes": classes, "scans": shards.manifest.facts})
+        return task.facts | (task.run_facts(shards, 0) or task._measure(shards, None))
+
+    def run_facts(self, shards: Shards, number: int) -> Facts:
+        if not self.experiment.cross_validate:
+            return {}
+        groups = sorted({scene.tiles[0]["group"] for scene in all_scenes(shards)} - {""})
+        if not groups:
+            raise wrong_setting("cross_validate", f"the scans of {shards.folder} have no groups.")
+        if len(groups) != len(self.experiment.all_seeds):
+            problem = f"must be {len(groups)}, one to test on each of {', '.join(groups)}."
+            raise wrong_setting("seeds", problem)
+        return self._measure(shards, groups[number])
+
+    @property
+    def pools_runs(self) -> bool:
+        return self.experiment.cross_validate
+
+    def model_arguments(self) -> dict[str, Any]:
+        width, voxel = self.facts["input_width"], self.facts["voxel"]
+        return {"classes": len(self.classes), "features": width, "voxel": voxel}
+
+    def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
+        sampling, samples = self.experiment.sampling, []
+        for number, scene in enumerate(self._scenes(shards, "train")):
+            crops = scene.sizes.sum() / (self.facts["density"] * sampling.points)
+            passes = int(np.ceil(crops)) if sampling.passes == "auto" else sampling.passes
+            samples.append(number * _MOST_PASSES + np.arange(passes))
+        return np.concatenate(samples), np.arange(len(self._patches(shards, "validation")))
+
+    def batch(
+        self, shards: Shards, samples: np.ndarray, randoms: Sequence[np.random.Generator]
+    ) -> Labelled:
+        settings, inputs, labels = self.experiment.augment, [], []
+        for sample, random in zip(samples, randoms, strict=True):
+            scene = self._scenes(shards, "train")[sample // _MOST_PASSES]
+            crop = self._cropper.draw(scene, random, draw_matrix(random, settings), settings.jitter)
+            paint = partial(recolour, random=random, settings=settings)
+            colourless = random.random() < settings.colour_drop
+            inputs.append(self._inputs.sample(crop, scene, paint, colourless))
+            labels.append(crop.points["label"])
+        seeds = [int(random.integers(2**32)) for random in randoms]
+        packed = torch.from_numpy(np.concatenate(labels, dtype=np.int64))
+        return Labelled(Clouds.pack(inputs, ["inputs"], seeds), packed)
+
+    def fewest_parts(self, batch: Labelled) -> int | None:
+        if (budget := self.experiment.sampling.budget) is None:
+            return None
+        sizes = batch.clouds.offsets.diff()
+        return next(
+            count
+            for count in range(1, len(sizes) + 1)
+            if all(sizes[hand].sum() <= budget for hand in deal(sizes, count))
+        )
+
+    def divide(self, batch: Labelled, parts: int) -> list[Labelled]:
+        hands = deal(batch.clouds.offsets.diff(), parts)
+        selections = map(batch.clouds.select, hands)
+        return [Labelled(clouds, batch.labels[points]) for clouds, points in selections]
+
+    def loss(self, model: nn.Module, batch: Labelled) -> dict[str, Term]:
+        logits, penalty = logits_and_penalty(model, batch.clouds)
+        weights, counts = self._weights(batch), self.counts(batch)
+        losses = cross_entropy(logits.float(), batch.labels, ignore_index=-1, reduction="none")
+        totals = {"cross_entropy": (weights * losses).sum()}
+        if share := self.experiment.loss.lovasz:
+            totals["lovasz"] = share * lovasz_softmax(logits, batch.labels, batch.clouds.offsets)
+        if penalty is not None:
+            totals["penalty"] = penalty.sum()
+        return {name: Term(total, counts[name]) for name, total in totals.items()}
+
+    def counts(self, batch: Labelled) -> dict[str, Any]:
+        clouds = len(batch.clouds)
+        return {"cross_entropy": self._weights(batch).sum(), "lovasz": clouds, "penalty": clouds}
+
+    def test_samples(self, shards: Shards) -> np.ndarray:
+        return np.arange(len(self._patches(shards, "test")))
+
+    def tally(
+        self,
+        model: nn.Module,
+        shards: Shards,
+        samples: np.ndarray,
+        device: torch.device,
+        testing: bool,
+    ) -> Tally:
+        scorer, tally = self._scorer(model, device, testing), Tally()
+        listed = self._patches(shards, "test" if testing else "validation")
+        for sample in samples:
+            points, probabilities = scorer(listed[sample])
+            truth, predicted = points["label"], probabilities.argmax(axis=1)
+            merge(tally, {"confusion": self.confusion(truth, predicted), "pictures": []})
+            if testing and sample == 0:
+                shown = np.random.default_rng(0).permutation(len(truth))[:_PICTURED_POINTS]
+                arrays = points["xyz"][shown], truth[shown], predicted[shown]
+                tally["pictures"].append(SideBySide(listed[0].scene.name, self.classes, *arrays))
+        return tally
+
+    def metrics(self, tally: Tally) -> Metrics:
+        scores, confusion = self.per_class(tally).values(), tally["confusion"]
+        recalls = [each["accuracy"] for each in scores if "accuracy" in each]
+        return {
+            "miou": float(np.mean([each["iou"] for each in scores] or 0)),
+            "mean_class_accuracy": float(np.mean(recalls or 0)),
+            "accuracy": float(confusion.trace() / max(1, confusion.sum())),
+        }
+
+    def per_class(self, tally: Tally) -> dict[str, Metrics]:
+        """A class that is neither present nor predicted is left out."""
+        confusion, scores = tally["confusion"], {}
+        counts = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+        for name, hits, present, predicted in zip(self.classes, *counts, strict=True):
+            if present or predicted:
+                recall = {"accuracy": float(hits / present)} if present else {}
+                iou = float(hits / (present + predicted - hits))
+                scores[name] = {"iou": iou, **recall, "points": int(present)}
+        return scores
+
+    def figures(self, tally: Tally) -> dict[str, Figure]:
+        ious = {name: scores["iou"] for name, scores in self.per_class(tally).items()}
+        return {
+            "confusion": Confusion("Confusion matrix", self.classes, tally["confusion"]),
+            "per_class": Bars("IoU by class", ious),
+            "prediction": tally["pictures"][0],
+        }
+
+    def scored(self, tally: Tally) -> str:
+        return f"{tally['confusion'].sum():,} labelled test points"
+
+    def protocol(self) -> str:
+        settings, column = self.experiment.evaluate, self.experiment.sampling.column
+        how = "every point predicted" if settings.every_point else "carried to every point"
+        parts = [
+            f"columns of {column:g}" if column else f"voxels of {self.facts['voxel']:g}, {how}"
+        ]
+        parts.append(f"{votes} votes" if (votes := len(settings.angles)) > 1 else "no voting")
+        folds = [f"{len(self.experiment.all_seeds)} folds pooled"] if self.pools_runs else []
+        return ", ".join(parts + folds)
+
+    def predict(
+        self, model: nn.Module, cloud: "Cloud", name: str, device: torch.device
+    ) -> PointLabels:
+        [scene] = scenes_of(to_tiles(cloud, name, self.facts["features"], self.facts["scans"]))
+        return self._label(self._scorer(model, device, testing=True), scene, len(cloud.xyz))
+
+    def submission(
+        self, model: nn.Module, shards: Shards, device: torch.device
+    ) -> Iterator[tuple[str, str]]:
+        for scene in self._scenes(shards, "unlabelled"):
+            size = 1 + max(tile["index"].max() for tile in scene.tiles)
+            codes = self._label(self._scorer(model, device, testing=True), scene, size).codes
+            yield f"{scene.name}.txt", "".join(f"{code}\n" for code in codes.tolist())
+
+    def _label(self, scorer: Scorer, scene: Scene, size: int) -> PointLabels:
+        known = self.facts["scans"].get("codes", range(len(self.classes)))
+        codes, confidence = np.full(size, -1, np.int32), np.zeros(size, np.float32)
+        for points, probabilities in map(scorer, patches(scene, self._cropper)):
+            codes[points["index"]] = np.take(known, probabilities.argmax(axis=1))
+            confidence[points["index"]] = probabilities.max(axis=1)
+        return PointLabels(codes, confidence, dict(zip(known, self.classes, strict=True)))
+
+    def _measure(self, shards: Shards, fold: str | None) -> Facts:
+        scenes = partition(shards, self.experiment.train.validation, fold)["train"]
+        facts = measure_scenes(self.experiment, scenes, self.classes, shards.manifest.features)
+        return facts | {"fold": fold}
+
+    def _scenes(self, shards: Shards, split: str) -> list[Scene]:
+        return partition(shards, self.experiment.train.validation, self.facts["fold"])[split]
+
+    def _patches(self, shards: Shards, split: str) -> list[Patch]:
+        scenes = self._scenes(shards, split)
+        return [patch for scene in scenes for patch in patches(scene, self._cropper)]
+
+    def _weights(self, batch: Labelled) -> Tensor:
+        """Of each point. The label -1 finds the zero at the end."""
+        weights = torch.tensor([*self.facts["class_weights"], 0.0])
+        return weights.to(batch.labels.device, non_blocking=True)[batch.labels]
+
+    def _scorer(self, model: nn.Module, device: torch.device, testing: bool) -> Scorer:
+        protocol = self.experiment.evaluate if testing else SegmentationEvaluation()
+        return Scorer(model, device, len(self.classes), self._cropper, self._inputs, protocol)
+
+    @cached_property
+    def _cropper(self) -> Cropper:
+        sampling, facts = self.experiment.sampling, self.facts
+        columns = ["xyz", "label", "index", *facts["features"]]
+        return Cropper(sampling.points, facts["voxel"], sampling.column, columns, facts["density"])
+
+    @cached_property
+    def _inputs(self) -> Inputs:
+        facts, signed = self.facts, self.experiment.sampling.signed_colour
+        return Inputs(facts["inputs"], facts["voxel"], facts["reach"], signed, facts["moments"])
