@@ -110,7 +110,8 @@ def _field_name(cloud: Cloud, path: Path, given: str | None) -> str:
     # Every LAS file has a classification, even if its labels are in a field of their own.
     names = [name for name, values in found.items() if values.any()] or list(found)[-1:]
     if len(names) != 1:
-        problem = f"could be labelled by {' or '.join(names)}" if names else "has no label field"
+        rivals = " or ".join(names)
+        problem = f"could be labelled by {rivals}" if names else "has no label field of numbers"
         raise InputError(
             f"{path} {problem} {listing(cloud)}. "
             "Set the dataset's `label` to the field of class codes."

@@ -129,7 +129,9 @@ class ScanNet(Scenes):
     def _label_map(self) -> dict[str, int]:
         def parse(text: str) -> dict[str, int]:
             rows = csv.DictReader(text.splitlines(), delimiter="\t")
-            return {row["raw_category"]: int(row["nyu40id"] or 0) for row in rows}
+            if ids := {row["raw_category"]: int(row["nyu40id"]) for row in rows}:
+                return ids
+            raise ValueError("it has no rows")
 
         return _load(self._brought(_LABEL_MAP), parse)
 
@@ -164,7 +166,7 @@ def _parse_objects(text: str) -> list[tuple[str, tuple[int, ...]]]:
 def _load(file: Path, parse: Callable[[str], Content]) -> Content:
     try:
         return parse(file.read_text("utf-8-sig"))
-    except (ValueError, KeyError, TypeError, csv.Error) as error:
+    except (ValueError, KeyError, TypeError, OverflowError, csv.Error) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise InputError(
             f"{file} is not as ScanNet wrote it: {cause}. Download it again."

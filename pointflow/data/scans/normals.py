@@ -4,9 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from pointflow.data.scans.tiling import tile
 from pointflow.errors import InputError
 
 _LIBRARIES = "libegl1 libgl1 libx11-6 libudev1 libusb-1.0-0 libidn2-0 libgomp1"
+_TILES_AT_ONCE = 64  # Open3D takes many times a cloud's own memory.
 
 
 def mesh_normals(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray:
@@ -21,6 +23,20 @@ def mesh_normals(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray:
 
 def estimate_normals(xyz: np.ndarray, neighbours: int) -> np.ndarray:
     """(N, 3): across the plane of each point's neighbours, and never pointing down."""
+    normals, tiles = np.empty_like(xyz), list(tile(xyz))
+    margin = np.median([np.ptp(xyz[members, :2], axis=0).max() for members in tiles]) / 2
+    for start in range(0, len(tiles), _TILES_AT_ONCE):
+        members = np.concatenate(tiles[start : start + _TILES_AT_ONCE])
+        around = np.ones(len(xyz), bool)
+        for axis in xyz.T[:2]:
+            own = axis[members]
+            around &= (axis >= own.min() - margin) & (axis <= own.max() + margin)
+        seen = np.flatnonzero(around)
+        normals[members] = _estimate(xyz[seen], neighbours)[seen.searchsorted(members)]
+    return normals
+
+
+def _estimate(xyz: np.ndarray, neighbours: int) -> np.ndarray:
     open3d = import_open3d()
     cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(xyz.astype(np.float64)))
     cloud.estimate_normals(open3d.geometry.KDTreeSearchParamKNN(neighbours))

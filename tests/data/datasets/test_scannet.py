@@ -82,6 +82,7 @@ def test_segments_give_the_same_labels_without_the_labels_mesh(raw, ingest_scans
         ("scannetv2_val.txt", None, "has no scannetv2_val.txt. Copy it from Tasks/Benchmark"),
         ("scannetv2_val.txt", "scene0001_00", "scene0001_00 is in .* another list"),
         (LABEL_MAP, None, "--label_map"),
+        (LABEL_MAP, "raw_category\tnyu40id", "it has no rows"),
         (LABEL_MAP, "id,name\n1,wall", "it has no 'raw_category'"),
         ("scans/*1_00/*_2.ply", None, "scene0001_00_vh_clean_2.ply is missing"),
         ("scans/*1_00/*.segs.json", '{"segIndices": [5]}', "labels 1 vertices, but .* has 6"),

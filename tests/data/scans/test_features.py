@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from pointflow.data.formats import Cloud
-from pointflow.data.scans import to_tiles
+from pointflow.data.scans import normals, to_tiles
 from pointflow.errors import InputError
 
 
@@ -69,6 +69,13 @@ def test_estimated_normals_of_a_distant_slope_point_up_from_it():
     xy = np.random.default_rng(0).uniform(0, 5, (300, 2))
     found = column("normal", np.column_stack([xy + 6e6, 0.75 * xy[:, 0]]))
     np.testing.assert_allclose(found, [[-0.6, 0, 0.8]] * 300, atol=1e-3)
+
+
+def test_estimating_a_few_tiles_at_a_time_leaves_no_seams(monkeypatch):
+    xyz = np.random.default_rng(0).uniform(0, [20, 20, 0.3], (8000, 3))
+    whole = column("normal", xyz)
+    monkeypatch.setattr(normals, "_TILES_AT_ONCE", 2)
+    np.testing.assert_allclose(column("normal", xyz), whole, atol=1e-6)
 
 
 @pytest.mark.parametrize(
