@@ -153,6 +153,21 @@ def test_broken_yaml_gives_the_line(tmp_path, text):
         read_params(tmp_path / "params.yaml")
 
 
+def test_the_datasets_format_chooses_the_task():
+    def task(format, **keys):
+        datasets = {"d": {"format": format, "path": "d"}}
+        experiments = {"e": {"dataset": "d", "model": "pointnet", **keys}}
+        return (
+            parse_params({"datasets": datasets, "experiments": experiments}).experiments["e"].task
+        )
+
+    assert (task("shapes"), task("s3dis")) == ("classification", "segmentation")
+    with refuses("e.task: the format of d is for segmentation"):
+        task("scans", task="classification")
+    with refuses("stratified_transformer cannot do classification"):
+        task("shapes", model="stratified_transformer")
+
+
 def test_the_demo_has_every_model_and_a_team_of_two():
     experiments = read_params(REPOSITORY / "params.yaml").experiments.values()
     assert {each.model["name"] for each in experiments} == set(models.MODELS)

@@ -1,14 +1,20 @@
+import laspy
+import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
+from pointflow.config.datasets import GeneratedSettings
+from pointflow.data.demo.meshes import write_meshes
+from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import Results
 from pointflow.stages.evaluate import evaluate
-from pointflow.stages.generate import generate
 from pointflow.stages.ingest import ingest
 from pointflow.stages.init import init
 from pointflow.stages.train import train
+from tests.data.datasets.test_scannet import write_scannet
 from tests.projects import REPOSITORY, write_params
+from tests.scenes import terrain
 
 
 def test_init_pairs_a_preset_with_the_pipeline_and_overwrites_nothing(tmp_path):
@@ -27,17 +33,52 @@ def test_init_pairs_a_preset_with_the_pipeline_and_overwrites_nothing(tmp_path):
         init(tmp_path / "other", "modelnet")
 
 
+def write_furniture(raw):
+    write_meshes(raw, GeneratedSettings(train=1, test=1))
+
+
+def write_small_rooms(raw):
+    for number, area in enumerate(["Area_1", "Area_2", "Area_5"]):
+        (folder := raw / area / "office_1/Annotations").mkdir(parents=True)
+        for name, part in zip(
+            ["floor", "chair"], np.split(terrain(400, number, side=1), 2), strict=True
+        ):
+            np.savetxt(folder / f"{name}_1.txt", np.c_[part, 200 * part], "%.3f")
+
+
+def write_lidar(raw):
+    for number, split in enumerate(["train", "test"]):
+        (raw / split).mkdir(parents=True)
+        las = laspy.create(point_format=6)
+        las.xyz, las.classification = terrain(600, number, side=8), 1 + np.arange(600) % 6
+        las.write(raw / split / "tile.laz")
+
+
+WRITERS = {
+    "modelnet": write_furniture,
+    "s3dis": write_small_rooms,
+    "scannet": write_scannet,
+    "scans": write_lidar,
+}
+
+
 @pytest.mark.slow
-def test_every_modelnet40_recipe_runs_at_its_full_size(root):
-    preset = YAML(typ="safe").load(REPOSITORY / "pipelines/modelnet40.yaml")
+@pytest.mark.parametrize("file", sorted(REPOSITORY.glob("pipelines/*")), ids=lambda file: file.stem)
+def test_every_recipe_runs_at_its_full_size(root, file):
+    preset = YAML(typ="safe").load(file)
     for recipe in preset["experiments"].values():
         recipe["train"]["epochs"] = 1
-        recipe["evaluate"] = {"votes": min(2, recipe.get("evaluate", {}).get("votes", 1))}
-    project = write_params(root, **preset, generated={"ModelNet40": {"train": 1, "test": 1}})
-    generate(project, "ModelNet40")
-    for name in preset["datasets"]:
+        if "sampling" in recipe:
+            recipe["sampling"]["passes"] = 2
+        elif "evaluate" in recipe:
+            recipe["evaluate"]["votes"] = 2
+    project = write_params(root, **preset)
+    for name, dataset in preset["datasets"].items():
+        if not (root / dataset["path"]).exists():
+            WRITERS[dataset["format"]](root / dataset["path"])
         ingest(project, name)
-    for name in preset["experiments"]:
+    for name, recipe in preset["experiments"].items():
         train(project, name)
         evaluate(project, name)
-        assert len(Results.read(project.runs / name).seeds[0].per_class) == 9
+        classes = Shards(project.shards / recipe["dataset"]).manifest.classes
+        assert set() < Results.read(project.runs / name).seeds[0].per_class.keys() <= set(classes)

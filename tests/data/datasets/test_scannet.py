@@ -44,7 +44,10 @@ def write_scan(root, name, labelled=True):
 
 @pytest.fixture
 def raw(tmp_path):
-    root = tmp_path / "raw"
+    return write_scannet(tmp_path / "raw")
+
+
+def write_scannet(root):
     for split, name in SCANS.items():
         write_scan(root, name, labelled=split != "test")
         (root / f"scannetv2_{split}.txt").write_text(f"{name}\n")
