@@ -9,6 +9,7 @@ from unittest.mock import patch
 
 import torch
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from benchmarks.gpu import plain_group
 from pointflow import ops
@@ -19,6 +20,10 @@ from pointflow.ops import fused
 from pointflow.ops.kernel_points.reference import weights
 from pointflow.ops.window_attention.layout import Layout
 from pointflow.ops.window_attention.reference import attend_pairs, list_pairs
+
+# Eager would need about 15 GB for 80,000 points, so it recomputes the attention of larger stages
+# than this in the backward pass. The compiler decides for itself what to recompute.
+RECOMPUTED_ABOVE = 50_000
 
 
 def install(stack: ExitStack) -> None:
@@ -42,7 +47,10 @@ def _listed_grids(
 
 def _attend(qkv: Tensor, pairs: Any, encoding: ops.RelativeEncoding) -> Tensor:
     with torch.autocast(qkv.device.type, enabled=False):  # the authors' kernels are float32 too
-        return attend_pairs(qkv.float(), encoding.tables, *pairs)
+        arguments = qkv.float(), encoding.tables, *pairs
+        if len(qkv) > RECOMPUTED_ABOVE and not torch.compiler.is_compiling():
+            return checkpoint(attend_pairs, *arguments, use_reentrant=False)
+        return attend_pairs(*arguments)
 
 
 def _kernel_point_sums(features: Tensor, points: Tensor, indices: Tensor, kernel: Tensor) -> Tensor:

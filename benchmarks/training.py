@@ -39,7 +39,8 @@ def contests() -> Iterator[Contest]:
     yield _contest("Point Transformer", "point_transformer", shapes)
     # BatchNorm cannot train on one cloud's single row, so this head has no hidden layer.
     yield _contest("Point Transformer", "point_transformer", room, head=[])
-    yield _stratified_contest(*clouds.crop(80_000))
+    for size in (40_000, 80_000):
+        yield _stratified_contest(*clouds.crop(size))
 
 
 def _contest(title: str, name: str, batch: clouds.Batch, **options: Any) -> Contest:

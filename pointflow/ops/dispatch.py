@@ -50,6 +50,14 @@ def backend_for(package: str, values: torch.Tensor) -> ModuleType:
     return backend(package, values.device)
 
 
+def has_kernels(package: str, device: torch.device) -> bool:
+    return not backend(package, device).__name__.endswith(".reference")
+
+
+# What `torch.compiler.assume_constant_result` does, without importing the compiler.
+has_kernels._dynamo_marked_constant = True  # type: ignore[attr-defined]
+
+
 def choice() -> str:
     value = os.environ.get("POINTFLOW_OPS", "auto")
     if value not in ("auto", "reference"):

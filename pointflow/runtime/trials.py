@@ -62,8 +62,7 @@ class Trial(NamedTuple):
 
     def has_kernel(self, device: torch.device) -> bool:
         with dispatch.choosing("auto"):
-            backend = dispatch.backend(f"pointflow.ops.{self.package}", device)
-        return not backend.__name__.endswith("reference")
+            return dispatch.has_kernels(f"pointflow.ops.{self.package}", device)
 
     def check(self, device: torch.device) -> None:
         """Raises if the kernel's outputs or gradients are not the reference's."""

@@ -35,7 +35,9 @@ def test_the_device_and_the_environment_pick_the_backend(monkeypatch, setting, d
     assert found.__name__ == f"pointflow.ops.knn.{module}"
 
 
-@pytest.mark.parametrize("package", ["knn", "ball_query", "fps", "group", "interpolate"])
+@pytest.mark.parametrize(
+    "package", ["knn", "ball_query", "fps", "group", "interpolate", "window_attention"]
+)
 @pytest.mark.parametrize("installed", [True, False])
 def test_a_gpu_gets_triton_kernels_if_triton_is_installed(monkeypatch, package, installed):
     if installed and not HAS_TRITON:

@@ -170,6 +170,18 @@ def test_registrations_pass_opcheck(device):
     torch.library.opcheck(torch.ops.pointflow.window_attention.default, arguments)
 
 
+@pytest.mark.parametrize("backend", ["cpu", "gpu"], indirect=True)
+def test_it_compiles_into_one_graph(device):
+    def layer(qkv, tables, points, sparse):
+        windows = ops.find_windows(points, SIZE, offsets, True, sparse)
+        return ops.window_attention(qkv, windows, ops.RelativeEncoding(tables, points, 0.1))
+
+    points, offsets, sparse = scene([20, 3])
+    inputs = [each.to(device) for each in (*leaves(23, 2, 5, 4), points, sparse)]
+    compiled = torch.compile(layer, backend="aot_eager", fullgraph=True)
+    assert_close(*(with_gradients(each(*inputs), inputs[:2]) for each in (compiled, layer)))
+
+
 def attend(qkv=None, tables=None, positions=None, step=1.0, **windows):
     points = scene([4])[0]
     qkv = torch.zeros(4, 3, 2, 5) if qkv is None else qkv

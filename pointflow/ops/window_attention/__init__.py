@@ -45,7 +45,7 @@ def window_attention(
     _check_shapes(qkv, windows, tables, positions)
     numbers = checks.number("step", step), checks.number("slack", slack)
     layout = Layout(windows.members, windows.spans, positions.detach(), *numbers)
-    if dispatch.backend_for(__name__, qkv) is reference:
+    if qkv.dtype == torch.float64 or not dispatch.has_kernels(__name__, qkv.device):
         layout.check()
         return reference.attend(qkv, tables, layout)
     return _forward(qkv, tables, *layout)[0]

@@ -37,12 +37,12 @@ def attend_pairs(qkv: Tensor, tables: Tensor, query: Tensor, key: Tensor, rows: 
     q, k, v = qkv[:, 0] * size**-0.5, qkv[:, 1], qkv[:, 2]
     for_queries, for_keys, for_values = tables.flatten(1, 2)
     height = len(for_values)
+    of_query, of_key = ((point * height + rows).flatten() for point in (query, key))
 
     logits = (q.index_select(0, query) * k.index_select(0, key)).sum(dim=2)
-    for vectors, table, point in ((q, for_queries, query), (k, for_keys, key)):
+    for vectors, table, entries in ((q, for_queries, of_query), (k, for_keys, of_key)):
         products = torch.einsum("nhd,rhd->nrh", vectors, table).flatten(0, 1)
-        picked = products.index_select(0, (point * height + rows).flatten())
-        logits = logits + picked.view(3, -1, heads).sum(dim=0)
+        logits = logits + products.index_select(0, entries).view(3, -1, heads).sum(dim=0)
 
     top = logits.new_full((count, heads), -torch.inf)
     top.scatter_reduce_(0, query[:, None].expand_as(logits), logits.detach(), "amax")
@@ -51,6 +51,6 @@ def attend_pairs(qkv: Tensor, tables: Tensor, query: Tensor, key: Tensor, rows: 
 
     attended = v.new_zeros(v.shape).index_add(0, query, weights[..., None] * v.index_select(0, key))
     shares = weights.new_zeros((count * height, heads))
-    shares = shares.index_add(0, (query * height + rows).flatten(), weights.repeat(3, 1))
+    shares = shares.index_add(0, of_query, weights.repeat(3, 1))
     encoded = torch.einsum("nrh,rhd->nhd", shares.view(count, height, heads), for_values)
     return (attended + encoded) / sums[..., None]

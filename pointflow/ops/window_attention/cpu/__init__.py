@@ -15,7 +15,7 @@ from pointflow.ops.window_attention.cpu.backward import Flow, backward
 from pointflow.ops.window_attention.cpu.forward import forward
 from pointflow.ops.window_attention.cpu.pairs import Problem
 from pointflow.ops.window_attention.layout import Layout
-from pointflow.ops.window_attention.windows import DENSE, SERVED, SPARSE
+from pointflow.ops.window_attention.windows import DENSE, SPARSE
 
 # Pairs listed at once, unless one query has more.
 ROOM = 4096
@@ -49,8 +49,8 @@ def attend_backward(
     to_tables = log_sums.new_zeros((len(reaches), len(problem.tables)))
     flow = Flow(
         _flat(gradient),
+        _flat(attended),
         log_sums.contiguous().numpy(),
-        (gradient.float() * attended).sum(dim=2).contiguous().numpy(force=True),
         _flat(to_qkv),
         to_tables.numpy(),
         bounds,
@@ -59,16 +59,15 @@ def attend_backward(
     threads.run(backward, len(reaches), 1, problem, flow)
 
     for (start, stop), first in zip(reaches, firsts, strict=False):
-        own = to_qkv[first : first + stop - start].clone()
-        to_qkv[:count].index_add_(0, layout.members[start:stop], own)
+        to_qkv[layout.members[start:stop]] += to_qkv[first : first + stop - start]
     to_tables = to_tables.sum(dim=0).view(heads, problem.pieces, 3, problem.length, 3, WIDTH)
     return to_qkv[:count, ..., :size], to_tables.permute(4, 2, 3, 0, 1, 5).flatten(4)[..., :size]
 
 
 def _most_keys(layout: Layout) -> np.ndarray:
     """(N,) each point's keys, with those that are both dense and sparse counted twice."""
-    spans = layout.spans.numpy()
-    return sum((spans[:, kind, 1] - spans[:, kind, 0]).clip(0) for kind in range(SERVED))
+    sizes = (layout.spans.numpy()[..., 1] - layout.spans.numpy()[..., 0]).clip(0)
+    return sizes[:, DENSE] + sizes[:, SPARSE]
 
 
 def _parts(

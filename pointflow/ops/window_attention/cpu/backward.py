@@ -30,8 +30,8 @@ from pointflow.ops.window_attention.cpu.pairs import (
 
 class Flow(NamedTuple):
     gradient: np.ndarray  # (N, heads, pieces, 16), flat
+    attended: np.ndarray  # likewise
     log_sums: np.ndarray  # (N, heads)
-    means: np.ndarray  # (N, heads): the gradient's product with the result
     to_qkv: np.ndarray  # like qkv, followed by each part's rows for its sparse keys
     to_tables: np.ndarray  # (parts, like the tables)
     bounds: np.ndarray  # (parts + 1,) in `members`
@@ -48,6 +48,7 @@ def backward(queue: np.ndarray, problem: Problem, flow: Flow) -> None:
             queries = problem.members[start : start + list_pairs(problem, pairs, start, stop)]
             for query in queries:
                 prefetch_row(flow.gradient, query, width)
+                prefetch_row(flow.attended, query, width)
                 prefetch_row(flow.to_qkv, query, 3 * width)
             for pair in range(pairs.bounds[len(queries)]):
                 slot = pairs.slots[pair]
@@ -66,14 +67,16 @@ def _weigh(
     problem: Problem, flow: Flow, pairs: Pairs, queries: np.ndarray, head: int, slopes: np.ndarray
 ) -> None:
     """Fills in the pairs' weights, and as `slopes` the gradients of their logits."""
-    width = row_width(problem)
+    width, size = row_width(problem), problem.pieces * WIDTH
     for number in range(len(queries)):
-        log_sum, mean = flow.log_sums[queries[number], head], flow.means[queries[number], head]
+        own, products = queries[number] * width + head * size, spread(np.float32(0))
+        for at in range(own, own + size, WIDTH):
+            products = fma(load(flow.gradient, at), load(flow.attended, at), products)
+        log_sum, mean = flow.log_sums[queries[number], head], total(products)
         for first in range(pairs.bounds[number], pairs.bounds[number + 1], WIDTH):
             store(pairs.weights, first, exp(load(pairs.logits, first) - log_sum))
             store(slopes, first, spread(-mean))
-    for piece in range(problem.pieces):
-        column = (head * problem.pieces + piece) * WIDTH
+    for column in range(head * size, (head + 1) * size, WIDTH):
         start = table_start(problem, column)
         for number in range(len(queries)):
             gradient = load(flow.gradient, queries[number] * width + column)
