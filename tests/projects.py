@@ -1,6 +1,8 @@
 """Tiny projects, for tests that run stages."""
 
+import atexit
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -86,7 +88,11 @@ def run(root, command, code=0, **variables):
 
 def start(root, *arguments, **options):
     command = [sys.executable, "-m", "pointflow", *arguments]
-    return subprocess.Popen(command, cwd=root, env=environment(), text=True, **options)
+    # Tests that run as a background job would pass on its deafness to Ctrl-C.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    process = subprocess.Popen(command, cwd=root, env=environment(), text=True, **options)
+    atexit.register(process.terminate)  # should its test fail first
+    return process
 
 
 def wait_until(condition, seconds=180):
