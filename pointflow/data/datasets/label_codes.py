@@ -36,6 +36,8 @@ _ASPRS = {
 }
 _ASPRS_UNLABELLED = (0, 7, 18)  # never classified, low noise, high noise
 _MOST_CLASSES = 1000
+_COMPARED_POINTS = 10_000
+_CONVINCING = 10  # points for each code, on average
 
 
 class LabelCodes:
@@ -80,6 +82,14 @@ class LabelCodes:
                 f"of whole numbers, with at most {_MOST_CLASSES:,} different ones."
             )
         return [int(code) for code in codes]
+
+    def decide(self, values: np.ndarray) -> bool:
+        """Whether all points of a code have the same `values`, as in a file painted by class."""
+        some = np.flatnonzero(self._counted)[:: 1 + len(values) // _COMPARED_POINTS]
+        codes, values = self._codes[some], values[some]
+        _, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
+        convincing = len(first) > 1 and len(some) >= _CONVINCING * len(first)
+        return convincing and np.array_equal(values, values[first][inverse])
 
     def to_classes(self, classes: dict[str, list[int]]) -> np.ndarray:
         """(N,) int16 indices into `classes`, and -1 for the unlabelled."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,11 +14,19 @@ from pointflow.data.datasets.folders import SPLIT_FOLDERS, walk
 from pointflow.data.datasets.label_codes import LabelCodes, name_classes
 from pointflow.data.datasets.scenes import Scenes
 from pointflow.data.repairs import Repair
-from pointflow.data.scans.features import stored_features
+from pointflow.data.scans.features import field, stored_features
 from pointflow.data.splits import hold_out, hold_out_areas
 from pointflow.errors import InputError
 
 _MANY_SCANS = 10  # With fewer, whole scans would be too coarse a sample to test on.
+
+
+class _Contents(NamedTuple):
+    codes: list[int]
+    label: str
+    is_asprs: bool
+    features: dict[str, bool]  # whether each varies
+    is_painted: bool  # in the colours of its classes
 
 
 class ScanFolders(Scenes):
@@ -77,10 +85,12 @@ class ScanFolders(Scenes):
 
     def _fill_in_settings(self, sources: list[Source]) -> list[str]:
         """Reads every file for the classes and features that the settings leave open."""
-        codes, fields, asprs, stored = zip(*map(self._inspect, sources), strict=True)
-        notes = [f"Labels are from `{'`, `'.join(sorted(set(fields)))}`."]
+        files = {source.name: self._inspect(source) for source in sources}
+        fields = sorted({each.label for each in files.values()})
+        notes = [f"Labels are from `{'`, `'.join(fields)}`."]
         if not self.classes:
-            self.classes = name_classes(set().union(*codes), all(asprs))
+            codes = {code for each in files.values() for code in each.codes}
+            self.classes = name_classes(codes, all(each.is_asprs for each in files.values()))
             if not self.classes:
                 raise InputError(
                     f"No point in {self.path} has a class: every `{fields[0]}` is unlabelled or "
@@ -89,18 +99,16 @@ class ScanFolders(Scenes):
             listed = ", ".join(f"{name} ({code})" for name, [code] in self.classes.items())
             notes.append(f"Classes: {listed}.")
         if self.settings.features is None:
-            shared = [name for name in stored[0] if all(name in each for each in stored)]
-            self.features = [*shared, "height"]
-            notes.append(f"Features: {', '.join(self.features)}.")
-            for name in sorted(set().union(*stored) - set(shared)):
-                lacks = next(s for s, has in zip(sources, stored, strict=True) if name not in has)
-                notes.append(f"`{name}` is not a feature, since {lacks.name} lacks it.")
+            self.features, reasons = _choose_features(files)
+            notes += [f"Features: {', '.join(self.features)}.", *reasons]
         return notes
 
-    def _inspect(self, source: Source) -> tuple[list[int], str, bool, list[str]]:
+    def _inspect(self, source: Source) -> _Contents:
         cloud = formats.read(source.path)
         labels = LabelCodes(cloud, source.path, self.settings)
-        return labels.present, labels.name, labels.is_asprs, stored_features(cloud, labels.values)
+        features, colour = stored_features(cloud, labels.values), field(cloud, "colour")
+        is_painted = colour is not None and features.get("colour", False) and labels.decide(colour)
+        return _Contents(labels.present, labels.name, labels.is_asprs, features, is_painted)
 
     def _hold_out(self, sources: list[Source]) -> tuple[list[Source], str]:
         names = [each.name for each in sources if each.split == "train"]
@@ -111,3 +119,20 @@ class ScanFolders(Scenes):
         held = {name for name, out in zip(names, mask, strict=True) if out}
         sources = [replace(each, split="test") if each.name in held else each for each in sources]
         return sources, f"Held out {len(held)} of {len(names)} scans for testing."
+
+
+def _choose_features(files: dict[str, _Contents]) -> tuple[list[str], list[str]]:
+    """Those that every file has and that vary in some, and why the others are left out."""
+    features, reasons = [], []
+    for key in dict.fromkeys(key for each in files.values() for key in each.features):
+        if not any(each.features.get(key) for each in files.values()):
+            continue
+        lacking = [name for name, each in files.items() if key not in each.features]
+        painted = [name for name, each in files.items() if key == "colour" and each.is_painted]
+        if lacking:
+            reasons.append(f"`{key}` is not a feature, since {lacking[0]} lacks it.")
+        elif painted:
+            reasons.append(f"`{key}` is not a feature, since it shows the labels of {painted[0]}.")
+        else:
+            features.append(key)
+    return [*features, "height"], reasons

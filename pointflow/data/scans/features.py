@@ -21,15 +21,14 @@ _WELL_KNOWN = {
 }
 
 
-def stored_features(cloud: "Cloud", labels: np.ndarray | None) -> list[str]:
-    """The well-known features that tell the file's points apart, and are not its `labels`."""
-    useful = []
+def stored_features(cloud: "Cloud", labels: np.ndarray | None) -> dict[str, bool]:
+    """The well-known features that the file has, besides its `labels`, and whether each varies."""
+    found = {}
     for key, names in _WELL_KNOWN.items():
         parts = [part for name in names if (part := field(cloud, name)) is not None]
-        usable = len(parts) == len(names) and all(part is not labels for part in parts)
-        if usable and any((part != part[0]).any() for part in parts):
-            useful.append(key)
-    return useful
+        if len(parts) == len(names) and all(part is not labels and part.any() for part in parts):
+            found[key] = any((part != part[0]).any() for part in parts)
+    return found
 
 
 def field(cloud: "Cloud", name: str) -> np.ndarray | None:
@@ -63,12 +62,16 @@ def feature(
     def stored(attribute: str, *width: int) -> np.ndarray:
         values = field(cloud, attribute)
         if values is None or values.shape[1:] != width:
-            raise InputError(
-                f"{name} lacks the feature `{key}`: it has no {attribute} with "
-                f"{'3 numbers' if width else 'one number'} for each point {listing(cloud)}. "
-                "Export it with that field, or train without it in the dataset's `features`."
-            )
-        return finite(values[kept])
+            each = "3 numbers" if width else "one number"
+            cause = f"it has no {attribute} with {each} for each point {listing(cloud)}"
+        elif key in _WELL_KNOWN and not values.any():  # LAS has these fields, filled or not.
+            cause = f"its {attribute} is all zero"
+        else:
+            return finite(values[kept])
+        raise InputError(
+            f"{name} lacks the feature `{key}`: {cause}. "
+            "Export it with that field, or train without it in the dataset's `features`."
+        )
 
     if key == "colour":
         return _to_bytes(stored("colour", 3), name)
@@ -93,11 +96,6 @@ def feature(
 def _to_bytes(colour: np.ndarray, name: str) -> np.ndarray:
     """The values decide the range, and not their type: many LAS files put 8 bits in 16."""
     darkest, brightest = colour.min(), colour.max()
-    if darkest == brightest == 0:
-        raise InputError(
-            f"{name} lacks the feature `colour`: its colours are all zero. "
-            "Colourise it, or train without `colour` in the dataset's `features`."
-        )
     if darkest < 0 or brightest > 65_535:
         raise InputError(
             f"{name} has colours from {darkest:g} to {brightest:g}. "

@@ -100,6 +100,30 @@ def test_a_feature_that_one_file_lacks_is_left_out_and_reported(site, ingest_sca
     assert done.manifest.features == ["height"] and "since b.csv lacks it" in done.said
 
 
+def test_a_feature_stays_if_it_is_constant_in_a_tiny_scan(site, ingest_scans):
+    write_table(site / "b.csv", label=[2, 3], intensity=40)
+    assert ingest_scans("scans", site).manifest.features == ["intensity", "height"]
+
+
+@pytest.mark.parametrize(("shades", "expected"), [(0, ["height"]), (1, ["colour", "height"])])
+def test_colours_that_show_the_labels_are_no_feature(tmp_path, ingest_scans, shades, expected):
+    label = np.arange(90) % 3
+    write_table(tmp_path / "site/a.csv", label=label, r=80 * label, g=9, b=np.arange(90) * shades)
+    done = ingest_scans("scans", "site")
+    assert done.manifest.features == expected
+    assert ("shows the labels of a.csv" in done.said) == (not shades)
+
+
+@pytest.mark.parametrize(("unit", "warned"), [(1, False), (0.01, True), (0.001, True)])
+def test_a_room_that_is_not_in_metres_is_reported(tmp_path, ingest_scans, unit, warned):
+    xyz = np.random.default_rng(0).uniform(0, [5, 4, 2.5], (800, 3))
+    (tmp_path / "site").mkdir()
+    np.savetxt(tmp_path / "site/a.xyz", np.c_[xyz / unit, np.arange(800) % 2])
+    assert (
+        "too tall to be in metres" in ingest_scans("scans", "site", label="column_4").said
+    ) == warned
+
+
 def test_split_folders_are_kept_and_copies_are_reported(tmp_path, ingest_scans):
     for seed, name in enumerate(["Train/north/a.las", "val/b.las", "test/c.las"]):
         write_las(tmp_path / "site" / name, seed)

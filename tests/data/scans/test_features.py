@@ -33,7 +33,9 @@ def test_nearly_black_bytes_are_not_taken_for_fractions():
 @pytest.mark.parametrize(
     ("key", "attributes", "message"),
     [
-        ("colour", {"colour": np.zeros((2, 3))}, "`colour`: its colours are all zero"),
+        ("colour", {"colour": np.zeros((2, 3))}, "`colour`: its colour is all zero"),
+        ("intensity", {"intensity": np.zeros(2)}, "`intensity`: its intensity is all zero"),
+        ("returns", {"return_number": np.zeros(2)}, "`returns`: its return_number is all zero"),
         ("colour", {"colour": np.full((2, 3), -1)}, "colours from -1 to -1"),
         ("intensity", {"time": np.ones(2)}, r"feature `intensity`.*found: x, y, z, time"),
         ("returns", {"return_number": np.ones(2)}, "`returns`: it has no number_of_returns"),
