@@ -1,5 +1,6 @@
 """One class for each point of a scan."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -21,13 +22,14 @@ from pointflow.data.scenes.inputs import Inputs
 from pointflow.data.scenes.partition import all_scenes, partition
 from pointflow.data.scenes.scene import Scene, scenes_of
 from pointflow.data.shards import Shards
+from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics
 from pointflow.tasks.figures import Bars, Confusion, Figure, SideBySide
 from pointflow.tasks.labelling import Labelled, Labelling, logits_and_penalty, several_classes
 from pointflow.tasks.lovasz import lovasz_softmax
 from pointflow.tasks.scene_facts import measure_scenes
 from pointflow.tasks.scene_scores import Scorer
-from pointflow.tasks.task import Tally, Term, merge
+from pointflow.tasks.task import Tally, Term, Weights, merge
 
 if TYPE_CHECKING:
     from pointflow.data.formats import Cloud
@@ -52,7 +54,8 @@ class Segmentation(Labelling):
     @classmethod
     def prepare(cls, experiment: Any, shards: Shards) -> Facts:
         classes = several_classes(shards, "Check the dataset's `label` and `classes`.")
-        task = cls(experiment, {"classes": classes, "scans": shards.manifest.facts})
+        facts = {"classes": classes, "scans": shards.manifest.facts, "data": shards.digest}
+        task = cls(experiment, facts | {"signed_colour": experiment.sampling.signed_colour})
         return task.facts | (task.run_facts(shards, 0) or task._measure(shards, None))
 
     def run_facts(self, shards: Shards, number: int) -> Facts:
@@ -60,7 +63,11 @@ class Segmentation(Labelling):
             return {}
         groups = sorted({scene.tiles[0]["group"] for scene in all_scenes(shards)} - {""})
         if not groups:
-            raise wrong_setting("cross_validate", f"the scans of {shards.folder} have no groups.")
+            raise wrong_setting(
+                "cross_validate",
+                f"the scans of {shards.folder} are not in groups, as S3DIS's are in areas. "
+                "Remove it, and the dataset's test split is used.",
+            )
         if len(groups) != len(self.experiment.all_seeds):
             problem = f"must be {len(groups)}, one to test on each of {', '.join(groups)}."
             raise wrong_setting("seeds", problem)
@@ -73,6 +80,20 @@ class Segmentation(Labelling):
     def model_arguments(self) -> dict[str, Any]:
         width, voxel = self.facts["input_width"], self.facts["voxel"]
         return {"classes": len(self.classes), "features": width, "voxel": voxel}
+
+    def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
+        name, own = self.experiment.parent, self.facts
+        for key in ("inputs", "signed_colour"):  # Other inputs of the same width would fit too.
+            if key in parent and parent[key] != own[key]:
+                problem = f"must be {json.dumps(parent[key])}, to start from the weights of {name}."
+                raise wrong_setting(f"sampling.{key}", problem)
+        if parent.get("data") == own["data"] and parent["fold"] != own["fold"]:
+            raise wrong_setting(
+                "cross_validate",
+                f"{name} has trained on scans that this follow-up would test on. "
+                "Give both the same `cross_validate` and `seeds`.",
+            )
+        super().inherit(model, weights, parent)
 
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         sampling, samples = self.experiment.sampling, []
@@ -128,7 +149,13 @@ class Segmentation(Labelling):
         return {"cross_entropy": self._weights(batch).sum(), "lovasz": clouds, "penalty": clouds}
 
     def test_samples(self, shards: Shards) -> np.ndarray:
-        return np.arange(len(self._patches(shards, "test")))
+        listed = self._patches(shards, "test")
+        if not listed and (scenes := self._scenes(shards, "test")):
+            raise InputError(
+                f"No test point of {shards.folder} has a label, in {scenes[0].name} or elsewhere, "
+                "so there is nothing to score. Put labelled scans in the test split."
+            )
+        return np.arange(len(listed))
 
     def tally(
         self,
@@ -200,6 +227,11 @@ class Segmentation(Labelling):
     def submission(
         self, model: nn.Module, shards: Shards, device: torch.device
     ) -> Iterator[tuple[str, str]]:
+        for name in set(self.facts["features"]) - set(shards.manifest.features):
+            raise InputError(
+                f"The model needs `{name}`, which {shards.folder} no longer has. "
+                "Add it to the dataset's `features`, or train the model again."
+            )
         for scene in self._scenes(shards, "unlabelled"):
             size = 1 + max(tile["index"].max() for tile in scene.tiles)
             codes = self._label(self._scorer(model, device, testing=True), scene, size).codes
@@ -222,8 +254,15 @@ class Segmentation(Labelling):
         return partition(shards, self.experiment.train.validation, self.facts["fold"])[split]
 
     def _patches(self, shards: Shards, split: str) -> list[Patch]:
-        scenes = self._scenes(shards, split)
-        return [patch for scene in scenes for patch in patches(scene, self._cropper)]
+        """Those with something to score. The first is pictured, so the small ones come last."""
+        listed = [
+            patch
+            for scene in self._scenes(shards, split)
+            for patch in patches(scene, self._cropper)
+            if scene.labelled[patch.tiles].any()
+        ]
+        largest = max((patch.size for patch in listed), default=0)
+        return sorted(listed, key=lambda patch: patch.size < largest / 10)
 
     def _weights(self, batch: Labelled) -> Tensor:
         """Of each point. The label -1 finds the zero at the end."""

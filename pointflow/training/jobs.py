@@ -47,7 +47,7 @@ def initial_model(task: Task, parent: SavedModel | None, seed: int) -> nn.Module
     if parent:
         runs = parent.card.runs
         run = next((run for run in runs if run.seed == seed), runs[0])
-        task.inherit(model, parent.weights(run), parent.card.facts)
+        task.inherit(model, parent.weights(run), parent.card.facts | run.facts)
     return model
 
 

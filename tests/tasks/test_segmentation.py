@@ -27,11 +27,11 @@ def cloud(seed, count=3000):
     return Cloud(xyz, {"intensity": np.float32([10, 100, 1000])[np.arange(count) % 3]})
 
 
-def scans(folder, splits, counts=None):
+def scans(folder, splits, counts=None, blank=()):
     rows = []
     for seed, split in enumerate(splits):
         count = counts[seed] if counts else 3000
-        labels = np.where(np.arange(count) % 10, np.arange(count) % 3, -1)
+        labels = np.where(np.arange(count) % 10 * (seed not in blank), np.arange(count) % 3, -1)
         tiles = to_tiles(cloud(seed, count), f"scan{seed}", ["intensity"], {}, labels)
         rows += [tile | {"split": split, "group": f"area{seed % 3}"} for tile in tiles]
     files = write_shards(folder, [to_record_batch(rows)])
@@ -154,6 +154,47 @@ def test_each_fold_tests_on_one_group_and_trains_on_the_others(shards):
         assert names == [{"scan0", "scan1", "scan2"} - {f"scan{number}"}, {f"scan{number}"}]
     with pytest.raises(InputError, match="seeds: must be 3"):
         task_for(shards, cross_validate=True)
+
+
+def test_a_follow_up_must_keep_its_parents_inputs(shards):
+    model, parent = ByIntensity(), task_for(shards, {"inputs": ["intensity", "xyz"]})
+    task_for(shards, {"inputs": ["intensity", "xyz"], "voxel": 2}).inherit(
+        model, model.state_dict(), parent.facts
+    )
+    for sampling, message in [
+        ({"inputs": ["intensity", "offset"]}, r'inputs: must be \["intensity", "xyz"\]'),
+        ({"inputs": ["intensity", "xyz"], "signed_colour": True}, "signed_colour: must be false"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            task_for(shards, sampling).inherit(model, model.state_dict(), parent.facts)
+
+
+def test_a_follow_up_cannot_test_on_what_its_parent_trained_on(shards):
+    model, plain = ByIntensity(), task_for(shards)
+    folds = task_for(shards, cross_validate=True, seeds=3)
+    folds.inherit(model, model.state_dict(), folds.facts)
+    for child, parent in [(plain, folds), (folds, plain)]:
+        with pytest.raises(InputError, match="has trained on scans that this follow-up"):
+            child.inherit(model, model.state_dict(), parent.facts)
+
+
+def test_a_test_split_with_no_label_gets_no_score(tmp_path):
+    shards = scans(tmp_path, ["train", "test"], blank=[1])
+    with pytest.raises(InputError, match=r"No test point .* has a label, in scan1"):
+        task_for(shards).test_samples(shards)
+
+
+def test_the_picture_is_of_no_unlabelled_or_tiny_scan(tmp_path):
+    shards = scans(tmp_path, ["train", "test", "test", "test"], [3000, 3000, 3, 3000], blank=[1])
+    tally = scored(task_for(shards), shards)
+    assert [picture.title for picture in tally["pictures"]] == ["scan3"]
+    assert tally["confusion"].sum() == 2 + 2700
+
+
+def test_a_submission_needs_the_models_features(shards):
+    task = task_for(shards).with_facts({"features": ["colour"]})
+    with pytest.raises(InputError, match="needs `colour`"):
+        next(task.submission(ByIntensity(), shards, CPU.device))
 
 
 def test_a_budget_bounds_each_pass_and_changes_no_step(tmp_path, monkeypatch):

@@ -20,6 +20,10 @@ class Patch(NamedTuple):
     scene: Scene
     tiles: range
 
+    @property
+    def size(self) -> int:
+        return self.scene.sizes[self.tiles].sum()
+
     def read(self, cropper: Cropper, margin: float) -> tuple[Points, int]:
         """Its own points and then those within `margin` of it, and how many are its own."""
         boxes = self.scene.boxes[:, self.tiles]
@@ -30,7 +34,7 @@ class Patch(NamedTuple):
         points = self.scene.read([*self.tiles, *np.flatnonzero(near)], cropper.columns)
         low, high, xyz = boxes[0].min(axis=0) - margin, boxes[1].max(axis=0) + margin, points["xyz"]
         kept = np.flatnonzero(((xyz >= low) & (xyz <= high)).all(axis=1))
-        return take(points, kept), self.scene.sizes[self.tiles].sum()
+        return take(points, kept), self.size
 
 
 def patches(scene: Scene, cropper: Cropper) -> list[Patch]:

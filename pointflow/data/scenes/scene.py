@@ -29,6 +29,11 @@ class Scene:
         return np.array([len(tile["xyz"]) for tile in self.tiles])
 
     @cached_property
+    def labelled(self) -> np.ndarray:
+        """Which tiles hold a labelled point."""
+        return np.array([tile["label"].max() >= 0 for tile in self.tiles])
+
+    @cached_property
     def boxes(self) -> np.ndarray:
         """(2, T, 3): the low and the high corners."""
         return np.array([[tile[corner] for tile in self.tiles] for corner in ("low", "high")])
