@@ -34,8 +34,8 @@ class Scorer:
         """The patch's own points, and their (n, classes) probabilities."""
         points, own = patch.read(self.cropper, margin=self.inputs.reach)
         votes = self.protocol.angles
-        scores = sum(self._vote(patch.scene, points, own, *vote) for vote in enumerate(votes))
-        scores = torch.as_tensor(scores).div_(len(votes))
+        total = sum(self._vote(patch.scene, points, own, *vote) for vote in enumerate(votes))
+        scores = torch.as_tensor(total).div_(len(votes))
         probabilities = scores.softmax(dim=1) if self.protocol.average == "logits" else scores
         return {name: column[:own] for name, column in points.items()}, probabilities.numpy()
 

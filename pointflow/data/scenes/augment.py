@@ -15,7 +15,8 @@ def draw_matrix(random: np.random.Generator, settings: SceneAugmentation) -> np.
     # A shear and not a turn: on a hillside, walls and trunks still stand upright.
     shear = np.eye(3)
     shear[:2, 2] = random.uniform(-settings.slope, settings.slope, 2)
-    return matrix @ shear * random.uniform(*settings.scale)
+    smallest, largest = settings.scale
+    return matrix @ shear * random.uniform(smallest, largest)
 
 
 def recolour(
@@ -46,6 +47,6 @@ def shift_hue(colour: np.ndarray, turn: float, factor: float) -> np.ndarray:
         [green - blue, blue - red + 2 * chroma],
         red - green + 4 * chroma,
     ) / np.where(chroma > 0, chroma, 1)
-    phases = (sixths + np.float32(6 * turn) + np.float32([[5], [3], [1]])) % 6
+    phases = (sixths + np.float32(6 * turn) + np.array([[5], [3], [1]], np.float32)) % 6
     chroma = np.minimum(chroma * np.float32(factor), value)
     return (value - chroma * np.minimum(phases, 4 - phases).clip(0, 1)).T

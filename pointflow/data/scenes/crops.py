@@ -39,7 +39,7 @@ class Cropper:
         noise = clipped_normal(random, _NOISES, jitter, 4) if jitter else np.zeros(1, np.float32)
 
         def moved(xyz: np.ndarray, radius: float = np.inf) -> tuple[np.ndarray, np.ndarray]:
-            return _move(xyz, centre, float(radius), matrix, noise, random.integers(2**62))
+            return _move(xyz, centre, float(radius), matrix, noise, int(random.integers(2**62)))
 
         gaps = scene.gaps(centre, centre)
         if self.column:

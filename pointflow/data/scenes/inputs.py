@@ -39,7 +39,7 @@ class Inputs:
                 values = recolour(values)
                 values = (2 * values - 1 if self.signed_colour else values) * (not colourless)
             if name in self.moments:
-                mean, deviation = np.float32(self.moments[name])
+                mean, deviation = np.array(self.moments[name], np.float32)
                 values = ((values - mean) / deviation).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
             parts.append(values)
         return {"xyz": xyz, "inputs": np.concatenate([xyz[:, :0], *parts], 1, dtype=np.float32)}

@@ -39,7 +39,7 @@ class Scene:
         return np.array([[tile[corner] for tile in self.tiles] for corner in ("low", "high")])
 
     def only(self, kept: np.ndarray) -> Self:
-        return replace(self, tiles=[self.tiles[tile] for tile in np.flatnonzero(kept)])
+        return replace(self, tiles=[self.tiles[tile] for tile in np.flatnonzero(kept).tolist()])
 
     def gaps(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """(T, 3): how far each tile lies from a box, along each axis."""
@@ -52,7 +52,8 @@ class Scene:
 
 def scenes_of(tiles: Iterable[Row]) -> list[Scene]:
     """One for each scan and split."""
-    parts, extents = defaultdict(list), defaultdict(lambda: np.zeros(3, np.float32))
+    parts = defaultdict(list)
+    extents: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, np.float32))
     for tile in tiles:
         parts[tile["name"], tile["split"]].append(tile)
         extents[tile["name"]] = np.maximum(extents[tile["name"]], tile["high"])
