@@ -46,6 +46,7 @@ class SceneSettings(Settings):
 
 
 class ScanFolderSettings(SceneSettings):
+    unit: Literal["m", "cm", "mm", "ft", "us_ft"] | None = None
     label: str | None = None
     classes: dict[str, int | Annotated[list[int], Field(min_length=1)]] | None = None
     ignore: list[int] = []

@@ -63,6 +63,9 @@ class Experiment(Settings):
     def most_workers(self) -> int:
         return self.train.batch // (self.train.accumulate * self.smallest_batch)
 
+    def check_dataset(self, format: str, where: str) -> None:
+        """Refuses settings that a dataset of this format cannot meet."""
+
     @model_validator(mode="after")
     def _check_seeds(self) -> Self:
         if len(set(self.all_seeds)) < len(self.all_seeds):
@@ -131,6 +134,11 @@ class SegmentationExperiment(Experiment):
     augment: SceneAugmentation = SceneAugmentation()
     loss: SegmentationLoss = SegmentationLoss()
     evaluate: SegmentationEvaluation = SegmentationEvaluation()
+
+    def check_dataset(self, format: str, where: str) -> None:
+        if self.cross_validate and format in ("scans", "scannet"):
+            problem = "needs a dataset in areas, as S3DIS is. Remove it, to use the test split."
+            raise wrong_setting(f"{where}.cross_validate", problem)
 
 
 TASKS: dict[str, type[Experiment]] = {

@@ -133,17 +133,18 @@ def _add_followup(params: Params, sections: _Sections, lineage: list[str]) -> No
 
 
 def _add(params: Params, name: str, entry: dict[str, Any], where: str) -> None:
-    dataset = (
-        choose(params.datasets, entry["dataset"], f"{where}.dataset")
-        if "dataset" in entry
-        else None
-    )
+    dataset = params.datasets.get(str(entry.get("dataset")))
     suited = [task for task, kind in TASKS.items() if dataset and dataset.format in kind.formats]
-    entry = {"task": suited[0]} | entry if suited else entry
-    if suited and choose(TASKS, entry["task"], f"{where}.task") and entry["task"] not in suited:
-        problem = f"the format of {entry['dataset']} is for {', or '.join(suited)}."
-        raise wrong_setting(f"{where}.task", problem)
+    if suited:  # a user's own format may be for any task
+        entry = {"task": suited[0], **entry}
+        choose(TASKS, entry["task"], f"{where}.task")
+        if entry["task"] not in suited:
+            problem = f"the format of {entry['dataset']} is for {', or '.join(suited)}."
+            raise wrong_setting(f"{where}.task", problem)
+    if "dataset" in entry:
+        choose(params.datasets, entry["dataset"], f"{where}.dataset")
     experiment = params.experiments[name] = parse_experiment(entry, where)
+    experiment.check_dataset(params.datasets[experiment.dataset].format, where)
     workers = params.workers(experiment)
     workers = 1 if workers == "auto" else workers
     if workers > experiment.most_workers:

@@ -132,8 +132,8 @@ def _draw_side_by_side(canvas: Canvas, axes: Axes, figure: SideBySide) -> None:
     present = np.union1d(figure.truth[shown], figure.predicted[shown])[:_MOST_NUMBERED_CLASSES]
     names = [*map(_shorten, figure.classes), "no label"]
     patches = [Patch(color=colours[label]) for label in present]
-    labels = [names[label] for label in present]
-    axes.legend(patches, labels, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    listed = [names[label] for label in present]
+    axes.legend(patches, listed, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _shorten(name: str) -> str:

@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from pointflow.data.formats import Cloud
 
 _PICTURED_POINTS = 60_000
+_FEWEST_CROPS = 32  # in an epoch, or a small dataset would be left with a few dozen steps
 _MOST_PASSES = 2**32  # a training sample is its scene's number times this, plus its pass
 
 
@@ -97,9 +98,10 @@ class Segmentation(Labelling):
 
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         sampling, samples = self.experiment.sampling, []
-        for number, scene in enumerate(self._scenes(shards, "train")):
-            crops = scene.sizes.sum() / (self.facts["density"] * sampling.points)
-            passes = int(np.ceil(crops)) if sampling.passes == "auto" else sampling.passes
+        sizes = [scene.sizes.sum() for scene in self._scenes(shards, "train")]
+        each = min(self.facts["density"] * sampling.points, sum(sizes) / _FEWEST_CROPS)
+        for number, size in enumerate(sizes):
+            passes = int(np.ceil(size / each)) if sampling.passes == "auto" else sampling.passes
             samples.append(number * _MOST_PASSES + np.arange(passes))
         return np.concatenate(samples), np.arange(len(self._patches(shards, "validation")))
 

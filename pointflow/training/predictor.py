@@ -1,6 +1,7 @@
 """What `pointflow.load` returns."""
 
 from collections.abc import Collection
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -28,4 +29,9 @@ class Predictor:
         """Takes a file, or what `pointflow.read` returned."""
         if isinstance(source, Cloud):
             return self.task.predict(self.model, source, "The cloud", self.device)
+        if not isinstance(source, str | PathLike):
+            raise InputError(
+                f"predict takes a path or a Cloud, not {type(source).__name__}. For an (N, 3) "
+                "array, pass pointflow.data.formats.Cloud(array)."
+            )
         return self.task.predict(self.model, read(source), str(source), self.device)

@@ -164,6 +164,8 @@ def test_the_datasets_format_chooses_the_task():
     assert (task("shapes"), task("s3dis")) == ("classification", "segmentation")
     with refuses("e.task: the format of d is for segmentation"):
         task("scans", task="classification")
+    with refuses("e.cross_validate: needs a dataset in areas"):
+        task("scans", cross_validate=True)
     with refuses("stratified_transformer cannot do classification"):
         task("shapes", model="stratified_transformer")
 

@@ -82,6 +82,8 @@ def test_moving_a_scan_by_6000_km_changes_no_label(root, real_data):
     )
     here = model.predict(scan)
     there = model.predict(Cloud(scan.xyz + np.array([6e6 + 0.37, -6e6, 1234.5]), scan.attributes))
+    with pytest.raises(InputError, match="a path or a Cloud, not ndarray"):
+        model.predict(scan.xyz)
     assert len(set(here.codes)) > 1
     assert np.array_equal(here.codes, there.codes)
     assert np.array_equal(here.confidence, there.confidence)

@@ -146,6 +146,18 @@ def test_no_crop_reaches_a_validation_point(tmp_path, count, whole):
     assert len(validation) == (3000 if whole else pytest.approx(375, abs=2))
 
 
+def test_validation_keeps_a_group_together(tmp_path):
+    shards = scans(tmp_path, ["train"] * 6)
+    held = task_for(shards, train={"validation": 0.34})._scenes(shards, "validation")
+    assert len(held) == 2 and len({scene.tiles[0]["group"] for scene in held}) == 1
+
+
+@pytest.mark.parametrize(("points", "crops"), [(60, 100), (4096, 32)])
+def test_an_epoch_covers_the_scans_once_in_enough_crops(shards, points, crops):
+    task = task_for(shards, {"voxel": 0.001, "points": points}, train={"validation": 0})
+    assert len(task.split(shards)[0]) == crops
+
+
 def test_each_fold_tests_on_one_group_and_trains_on_the_others(shards):
     task = task_for(shards, cross_validate=True, seeds=3, train={"validation": 0})
     for number in range(3):

@@ -18,6 +18,7 @@ from pointflow.data.scans.features import field, stored_features
 from pointflow.data.splits import hold_out, hold_out_areas
 from pointflow.errors import InputError
 
+_METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "us_ft": 1200 / 3937}
 _MANY_SCANS = 10  # With fewer, whole scans would be too coarse a sample to test on.
 
 
@@ -35,6 +36,8 @@ class ScanFolders(Scenes):
     def __init__(self, path: Path, **options: Any) -> None:
         self.settings = ScanFolderSettings(**options)
         super().__init__(path, self.settings)
+        if self.settings.unit:
+            self.facts["unit"] = _METRES[self.settings.unit]
         self.classes = self.settings.codes
         self.tests_on_areas = False
 

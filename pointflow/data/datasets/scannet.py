@@ -64,7 +64,10 @@ class ScanNet(Scenes):
                 continue
             file = self._brought(f"scannetv2_{listed}.txt")
             names = file.read_text("utf-8-sig", errors="replace").split()
-            found = [Source(folder / name / f"{name}{_MESH}", name, split) for name in names]
+            found = [
+                Source(folder / name / f"{name}{_MESH}", name, split, group=name.partition("_")[0])
+                for name in names
+            ]
             self._check_present(found, file)
             for source in sorted(found, key=lambda each: each.name):
                 if sources.setdefault(source.name, source).split != split:

@@ -12,8 +12,7 @@ from pointflow.data.formats import Cloud
 from pointflow.data.repairs import Repair
 from pointflow.data.scans import to_tiles
 from pointflow.data.shards import Row
-
-_TALLEST = 200  # Metres, for a scan's median tile. A room in centimetres is taller.
+from pointflow.records import Facts
 
 
 class Scenes(Dataset):
@@ -21,7 +20,7 @@ class Scenes(Dataset):
 
     def __init__(self, path: Path, settings: SceneSettings) -> None:
         self.path = path
-        self.facts = {"normal_neighbours": settings.normal_neighbours}
+        self.facts: Facts = {"normal_neighbours": settings.normal_neighbours}
         self.features = ["colour"] if settings.features is None else settings.features
 
     @abstractmethod
@@ -41,10 +40,6 @@ class Scenes(Dataset):
         repairs: list[Repair] = []
         cloud, labels = self.read(source, repairs)
         tiles = to_tiles(cloud, source.name, self.features, self.facts, labels, repairs)
-        spans = [tile["high"][2] - tile["low"][2] for tile in tiles]
-        if "height" in self.features and np.median(spans) > _TALLEST:
-            what = "Scans too tall to be in metres with z up, without which `height` is wrong"
-            repairs.append(Repair(what, source.name))
         for tile, split in zip(tiles, self.splits(source, len(tiles)), strict=True):
             tile.update(split=split, group=source.group)
         return [*tiles, *repairs]

@@ -15,6 +15,7 @@ from pointflow.records import Facts
 if TYPE_CHECKING:
     from pointflow.data.formats import Cloud
 
+_TALLEST = 200  # Metres, for a scan's median tile. A room in centimetres is taller.
 _FARTHEST = 1e15  # Some tools write the largest float for a missing point.
 
 
@@ -32,7 +33,7 @@ def to_tiles(
     """
     repairs = [] if repairs is None else repairs
     kept = _finite(cloud.xyz, name, repairs)
-    origin, xyz = localise(cloud.xyz[kept])
+    origin, xyz = localise(cloud.xyz[kept], facts.get("unit", 1.0))
     columns = {
         "xyz": xyz,
         "index": np.arange(len(cloud.xyz), dtype=np.uint32)[kept],
@@ -42,11 +43,18 @@ def to_tiles(
         **{key: feature(key, cloud, kept, xyz, name, facts, repairs) for key in features},
     }
     scan = {"name": name, "split": "unlabelled", "group": "", "origin": origin}
-    rows = []
+    rows: list[Row] = []
     for members in tile(xyz):
         points = {key: values.take(members, axis=0) for key, values in columns.items()}
         axes = np.ascontiguousarray(points["xyz"].T)  # NumPy is slow to reduce three columns.
         rows.append(scan | {"low": axes.min(axis=1), "high": axes.max(axis=1)} | points)
+    span = np.median([row["high"][2] - row["low"][2] for row in rows])
+    if span > _TALLEST and "height" in features and "unit" not in facts:
+        raise InputError(
+            f"{name} is {span:,.0f} units tall in most places, so it is hardly in metres with z "
+            "up, as `height` needs. Set the dataset's `unit`, to `m` if it is; to predict, "
+            "convert the scan to the training files' unit."
+        )
     return rows
 
 

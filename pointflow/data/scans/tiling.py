@@ -12,11 +12,11 @@ _REACH = 16_384  # Metres from the origin within which float32 resolves a millim
 _BINS = 1024
 
 
-def localise(xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The float64 origin, and (N, 3) float32 coordinates from it."""
+def localise(xyz: np.ndarray, unit: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    """The float64 origin, and (N, 3) float32 coordinates from it, in metres."""
     origin, local = np.empty(3), np.empty(xyz.shape, np.float32)
     for axis in range(3):
-        values = xyz[:, axis].astype(np.float64)
+        values = np.multiply(xyz[:, axis], unit, dtype=np.float64)
         origin[axis] = _start(values)
         values -= origin[axis]
         # Rounding removes what float64 lost far out, so that moving a scan changes no bit.

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from functools import lru_cache
+from itertools import compress
 
 import numpy as np
 
@@ -38,10 +39,16 @@ def all_scenes(shards: Shards) -> list[Scene]:
 
 
 def _carve(scenes: list[Scene], fraction: float) -> tuple[list[Scene], list[Scene]]:
-    """Whole scans, if that share is one or more of them. Otherwise areas of each."""
-    if fraction * len(scenes) >= 1:
-        held = hold_out([scene.name for scene in scenes], [0] * len(scenes), fraction, "validation")
-        masks = [np.full(len(scene.tiles), out) for scene, out in zip(scenes, held, strict=True)]
+    """Whole groups or whole scans, if that share is one or more of them. Or areas of each scan."""
+    for key in ("group", "name"):  # a group may be the rescans of one room
+        owners = [scene.tiles[0][key] or scene.name for scene in scenes]
+        if fraction * len(names := sorted(set(owners))) >= 1:
+            held = set(compress(names, hold_out(names, [0] * len(names), fraction, "validation")))
+            masks = [
+                np.full(len(scene.tiles), owner in held)
+                for scene, owner in zip(scenes, owners, strict=True)
+            ]
+            break
     else:
         masks = [
             hold_out_areas(scene.name, len(scene.tiles), fraction, "validation") for scene in scenes

@@ -114,14 +114,16 @@ def test_colours_that_show_the_labels_are_no_feature(tmp_path, ingest_scans, sha
     assert ("shows the labels of a.csv" in done.said) == (not shades)
 
 
-@pytest.mark.parametrize(("unit", "warned"), [(1, False), (0.01, True), (0.001, True)])
-def test_a_room_that_is_not_in_metres_is_reported(tmp_path, ingest_scans, unit, warned):
+@pytest.mark.parametrize(("unit", "metres"), [("cm", 0.01), ("mm", 0.001), ("ft", 0.3048)])
+def test_a_room_in_another_unit_is_converted(tmp_path, ingest_scans, unit, metres):
     xyz = np.random.default_rng(0).uniform(0, [5, 4, 2.5], (800, 3))
     (tmp_path / "site").mkdir()
-    np.savetxt(tmp_path / "site/a.xyz", np.c_[xyz / unit, np.arange(800) % 2])
-    assert (
-        "too tall to be in metres" in ingest_scans("scans", "site", label="column_4").said
-    ) == warned
+    np.savetxt(tmp_path / "site/a.xyz", np.c_[xyz / metres, np.arange(800) % 2])
+    done = ingest_scans("scans", "site", label="column_4", unit=unit)
+    assert done.scans["a.xyz"].xyz == pytest.approx(xyz, abs=1e-5)
+    if unit != "ft":
+        with pytest.raises(InputError, match=r"a\.xyz is .* units tall .* `unit`"):
+            ingest_scans("scans", "site", label="column_4")
 
 
 def test_split_folders_are_kept_and_copies_are_reported(tmp_path, ingest_scans):
