@@ -65,13 +65,14 @@ def test_a_rate_reruns_only_its_experiment(demo):
 @pytest.mark.parametrize(
     ("file", "old", "new", "stages"),
     [
-        ("models/point_transformer.py", ".relu()", ".tanh()", {"train@b.2", "evaluate@b.2"}),
+        ("models/point_transformer.py", ".relu_()", ".tanh()", {"train@b.2", "evaluate@b.2"}),
         ("report/page.html", "Test results", "Our results", set()),
     ],
 )
 def test_edited_code_reruns_what_uses_it(demo, file, old, new, stages):
     path = demo.site / "pointflow" / file
     original = path.read_text()
+    assert old in original
     try:
         path.write_text(original.replace(old, new))
         assert demo.repro() == {"plan", "compare"} | stages
