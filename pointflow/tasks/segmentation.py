@@ -19,7 +19,7 @@ from pointflow.data.scenes.augment import draw_matrix, recolour
 from pointflow.data.scenes.covering import Patch, patches
 from pointflow.data.scenes.crops import Cropper
 from pointflow.data.scenes.inputs import Inputs
-from pointflow.data.scenes.partition import all_scenes, partition
+from pointflow.data.scenes.partition import all_scenes, partition, scored_patches
 from pointflow.data.scenes.scene import Scene, scenes_of
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
@@ -256,15 +256,8 @@ class Segmentation(Labelling):
         return partition(shards, self.experiment.train.validation, self.facts["fold"])[split]
 
     def _patches(self, shards: Shards, split: str) -> list[Patch]:
-        """Those with something to score. The first is pictured, so the small ones come last."""
-        listed = [
-            patch
-            for scene in self._scenes(shards, split)
-            for patch in patches(scene, self._cropper)
-            if scene.labelled[patch.tiles].any()
-        ]
-        largest = max((patch.size for patch in listed), default=0)
-        return sorted(listed, key=lambda patch: patch.size < largest / 10)
+        validation, fold = self.experiment.train.validation, self.facts["fold"]
+        return scored_patches(shards, validation, fold, split, self._cropper)
 
     def _weights(self, batch: Labelled) -> Tensor:
         """Of each point. The label -1 finds the zero at the end."""
@@ -278,7 +271,7 @@ class Segmentation(Labelling):
     @cached_property
     def _cropper(self) -> Cropper:
         sampling, facts = self.experiment.sampling, self.facts
-        columns = ["xyz", "label", "index", *facts["features"]]
+        columns = ("xyz", "label", "index", *facts["features"])
         return Cropper(sampling.points, facts["voxel"], sampling.column, columns, facts["density"])
 
     @cached_property

@@ -6,6 +6,8 @@ from itertools import compress
 
 import numpy as np
 
+from pointflow.data.scenes.covering import Patch, patches
+from pointflow.data.scenes.crops import Cropper
 from pointflow.data.scenes.scene import Scene, scenes_of
 from pointflow.data.shards import Shards
 from pointflow.data.splits import hold_out, hold_out_areas
@@ -26,6 +28,21 @@ def partition(shards: Shards, validation: float, fold: str | None) -> dict[str, 
     if validation and not scenes["validation"]:
         scenes["train"], scenes["validation"] = _carve(scenes["train"], validation)
     return scenes
+
+
+@lru_cache(maxsize=2)
+def scored_patches(
+    shards: Shards, validation: float, fold: str | None, split: str, cropper: Cropper
+) -> list[Patch]:
+    """Those with something to score. The first is pictured, so the small ones come last."""
+    listed = [
+        patch
+        for scene in partition(shards, validation, fold)[split]
+        for patch in patches(scene, cropper)
+        if scene.labelled[patch.tiles].any()
+    ]
+    largest = max((patch.size for patch in listed), default=0)
+    return sorted(listed, key=lambda patch: patch.size < largest / 10)
 
 
 @lru_cache(maxsize=2)
