@@ -61,14 +61,18 @@ class Level:
 
     def sample(self, counts: Tensor) -> "Level":
         """A coarser level: `counts` (B,) points of each cloud, by farthest point sampling."""
+        return self.keep(self.farthest(counts), counts)
+
+    def farthest(self, counts: Tensor) -> Tensor:
+        """The rows that farthest point sampling picks."""
+        if self.farthest_first:  # Sampling such a level again would pick its first points.
+            return first_rows(self.sizes, counts, self.xyz.device)
+        return ops.farthest_point_sample(self.xyz, counts, self.offsets)
+
+    def keep(self, picks: Tensor, counts: Tensor) -> "Level":
+        """The level of rows that `farthest` picked, `counts` of them in each cloud."""
         offsets = torch.cat([counts.new_zeros(1), counts.cumsum(0)])
-        if self.farthest_first:
-            # Sampling such a level again would pick its first points, in order.
-            shifts = (self.offsets - offsets)[:-1].repeat_interleave(counts)
-            kept = (torch.arange(len(shifts)) + shifts).to(self.xyz.device, non_blocking=True)
-        else:
-            kept = ops.farthest_point_sample(self.xyz, counts, self.offsets)
-        return Level(self.xyz[kept], offsets, farthest_first=True)
+        return Level(self.xyz[picks], offsets, farthest_first=True)
 
     def nearest(self, k: int, centres: "Level") -> Neighbours:
         k = min(k, int(self.sizes.max()))
@@ -104,3 +108,10 @@ class Level:
         # Broadcasting over rows of three would be several times slower.
         own = torch.arange(len(indices), device=indices.device)[:, None].expand_as(indices)
         return ops.group(self.xyz, indices).sub_(ops.group(centres.xyz, own))
+
+
+def first_rows(sizes: Tensor, counts: Tensor, device: torch.device) -> Tensor:
+    """Where the first `counts` rows of each cloud lie, in a packing of clouds of `sizes`."""
+    skipped = sizes - counts
+    shifts = (skipped.cumsum(0) - skipped).repeat_interleave(counts)
+    return (torch.arange(len(shifts)) + shifts).to(device, non_blocking=True)

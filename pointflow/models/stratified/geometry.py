@@ -2,12 +2,11 @@
 
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
 from pointflow import ops
 from pointflow.config.stratified import FORMS, StratifiedSettings
-from pointflow.models.levels import Level
+from pointflow.models.levels import Level, first_rows
 
 # The authors round an offset to 1e-5 m and subtract 1e-4 m, which moves each bin's edge by this.
 SLACK = 1e-4 - 1e-5 / 2
@@ -30,22 +29,13 @@ def pyramid(level: Level, settings: StratifiedSettings) -> tuple[list[Level], li
             (level.sizes // ratio + 1).minimum(level.sizes)
             for ratio in (settings.stride, settings.thinning)
         )
-        # Farthest point sampling picks the same first points whatever the count, and from points
-        # that are in its order it picks the first. So it runs once.
-        picked, picks = level.sizes, torch.arange(len(level.xyz), device=level.xyz.device)
-        if not level.farthest_first:
-            picked = kept.maximum(keys)
-            picks = ops.farthest_point_sample(level.xyz, picked, level.offsets)
+        # Farthest point sampling picks the same first points whatever the count, so it runs once.
+        picked = kept.maximum(keys)
+        picks = level.farthest(picked)
         levels.append(level)
-        sparse.append(_firsts(picks, picked, keys))
-        offsets = torch.cat([kept.new_zeros(1), kept.cumsum(0)])
-        level = Level(level.xyz[_firsts(picks, picked, kept)], offsets, farthest_first=True)
+        sparse.append(picks[first_rows(picked, keys, picks.device)])
+        level = level.keep(picks[first_rows(picked, kept, picks.device)], kept)
     return levels, sparse
-
-
-def _firsts(packed: Tensor, sizes: Tensor, counts: Tensor) -> Tensor:
-    clouds = zip(packed.split(sizes.tolist()), counts.tolist(), strict=True)
-    return torch.cat([cloud[:count] for cloud, count in clouds])
 
 
 def grids(level: Level, sparse: Tensor, stage: int, settings: StratifiedSettings) -> list[Grid]:
