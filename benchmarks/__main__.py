@@ -4,7 +4,19 @@ import argparse
 import importlib
 
 # Each is a module with a TITLE, a TARGET and a function `contests()`.
-BENCHMARKS = ("knn", "ball_query", "fps", "training", "ingest", "loader", "gpu")
+BENCHMARKS = (
+    "knn",
+    "ball_query",
+    "fps",
+    "training",
+    "ingest",
+    "loader",
+    "boxes",
+    "detection3d",
+    "deformable_attention",
+    "deformable_detr",
+    "gpu",
+)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.ingest import DENSER
 from benchmarks.timing import Contest, Peer
-from pointflow.config.experiments import parse_experiment
+from pointflow.config.tasks import parse_experiment
 from pointflow.data.augment import rotation
 from pointflow.data.demo.room_scans import scan
 from pointflow.data.demo.rooms import make_room

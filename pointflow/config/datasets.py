@@ -4,6 +4,9 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 
+from pointflow.config.articulated import McGillSettings, Shrec2015Settings
+from pointflow.config.box_datasets import ScanNetBoxSettings, SunRgbdSettings
+from pointflow.config.coco import CocoSettings
 from pointflow.config.components import Component, is_users_own
 from pointflow.config.settings import Fraction, Seed, Settings, choose
 
@@ -84,6 +87,13 @@ FORMATS = {
     "scannet": Component("pointflow.data.datasets.scannet:ScanNet", ScanNetSettings),
     "scans": Component("pointflow.data.datasets.scan_folders:ScanFolders", ScanFolderSettings),
     "shapes": Component("pointflow.data.datasets.shape_folders:ShapeFolders", ShapeFolderSettings),
+    "mcgill": Component("pointflow.data.datasets.articulated:McGill", McGillSettings),
+    "shrec2015": Component("pointflow.data.datasets.articulated:Shrec2015", Shrec2015Settings),
+    "sunrgbd": Component("pointflow.data.datasets.sunrgbd:SunRgbd", SunRgbdSettings),
+    "scannet_boxes": Component(
+        "pointflow.data.datasets.scannet_boxes:ScanNetBoxes", ScanNetBoxSettings
+    ),
+    "coco": Component("pointflow.data.datasets.coco:Coco", CocoSettings),
 }
 
 
@@ -112,8 +122,18 @@ def parse_dataset(values: Any, where: str) -> DatasetSettings:
     return DatasetSettings(format=dataset.format, path=dataset.path, **options)
 
 
+# What writes the demo's world in each format, and what it counts.
+GENERATORS = {
+    "modelnet": (Component("pointflow.data.demo.meshes:write_meshes"), "meshes"),
+    "s3dis": (Component("pointflow.data.demo.room_scans:write_rooms"), "rooms"),
+    "sunrgbd": (Component("pointflow.data.demo.frames:write_frames"), "frames"),
+    "coco": (Component("pointflow.data.demo.images:write_images"), "images"),
+}
+
+
 class GeneratedSettings(Settings):
-    format: Literal["modelnet", "s3dis"] = "modelnet"
+    format: Literal["modelnet", "s3dis", "sunrgbd", "coco"] = "modelnet"
+    width: Annotated[int, Field(ge=32, le=2048)] = 128  # of a picture, in pixels
     train: PositiveInt = 60
     test: PositiveInt = 25
     seed: Seed = 0

@@ -1,4 +1,4 @@
-"""Settings of experiments, and the table of tasks."""
+"""Settings that all experiments share, and those of classification and segmentation."""
 
 from typing import Annotated, Any, ClassVar, Literal, Self
 
@@ -14,7 +14,7 @@ from pydantic import (
 from pointflow.config.components import Component
 from pointflow.config.models import find_model
 from pointflow.config.scenes import Sampling, SceneAugmentation, SegmentationLoss
-from pointflow.config.settings import Fraction, Range, Seed, Settings, choose, wrong_setting
+from pointflow.config.settings import Fraction, Range, Seed, Settings, wrong_setting
 from pointflow.config.training import TrainSettings
 
 Workers = Literal["auto"] | Annotated[int, Field(ge=1, le=1024)]
@@ -139,21 +139,3 @@ class SegmentationExperiment(Experiment):
         if self.cross_validate and format in ("scans", "scannet"):
             problem = "needs a dataset in areas, as S3DIS is. Remove it, to use the test split."
             raise wrong_setting(f"{where}.cross_validate", problem)
-
-
-TASKS: dict[str, type[Experiment]] = {
-    "classification": ClassificationExperiment,
-    "segmentation": SegmentationExperiment,
-}
-
-
-def parse_experiment(values: dict[str, Any], where: str) -> Experiment:
-    """Checks an experiment, and fills in its model's defaults."""
-    kind = choose(TASKS, values.get("task", "classification"), f"{where}.task")
-    experiment = kind.parse(values, where)
-    name, where = experiment.model.get("name"), f"{where}.model"
-    if name is None and experiment.model:
-        raise wrong_setting(where, f"needs a `name` (found: {', '.join(experiment.model)}).")
-    network = find_model(name, experiment.task, where)
-    options = network.resolve(experiment.model_options, where, kind.model_arguments)
-    return experiment.model_copy(update={"model": {"name": name, **options}})

@@ -13,8 +13,10 @@ from pydantic import (
 )
 
 from pointflow.config.components import Component, is_users_own
+from pointflow.config.deformable_detr import DeformableDetrSettings
 from pointflow.config.settings import Fraction, Settings, Widths, choose, wrong_setting
 from pointflow.config.stratified import StratifiedSettings
+from pointflow.config.votenet import MtcRcnnSettings, VoteNetSettings
 
 # Metres. The papers' radii and layers suit rooms sampled at this size.
 PAPER_VOXEL = 0.04
@@ -214,6 +216,13 @@ MODELS = {
     "stratified_transformer": {
         "segmentation": Component(
             "pointflow.models.stratified:StratifiedTransformer", StratifiedSettings
+        ),
+    },
+    "votenet": {"detection3d": Component("pointflow.models.votenet:VoteNet", VoteNetSettings)},
+    "mtc_rcnn": {"detection3d": Component("pointflow.models.mtc_rcnn:MtcRcnn", MtcRcnnSettings)},
+    "deformable_detr": {
+        "detection2d": Component(
+            "pointflow.models.deformable_detr:DeformableDetr", DeformableDetrSettings
         ),
     },
 }

@@ -9,14 +9,9 @@ from pydantic import field_validator
 from ruamel.yaml import YAML, YAMLError
 
 from pointflow.config.datasets import DatasetSettings, GeneratedSettings, parse_dataset
-from pointflow.config.experiments import (
-    TASKS,
-    Experiment,
-    Workers,
-    expand_bare_name,
-    parse_experiment,
-)
+from pointflow.config.experiments import Experiment, Workers, expand_bare_name
 from pointflow.config.settings import Settings, choose, suggest, wrong_setting
+from pointflow.config.tasks import TASKS, parse_experiment
 from pointflow.errors import InputError
 
 # Names become folders and words of a shell command.

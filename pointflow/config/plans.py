@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from pointflow.config.datasets import DatasetSettings, GeneratedSettings
+from pointflow.config.datasets import GENERATORS, DatasetSettings, GeneratedSettings
 from pointflow.config.experiments import Experiment
 from pointflow.config.params import Params
 from pointflow.config.sources import source_digest
@@ -11,7 +11,7 @@ Plan = dict[str, Any]
 
 
 def generate_plan(generated: GeneratedSettings) -> Plan:
-    return _plan("generate", generated.resolved())
+    return _plan("generate", generated.resolved(), GENERATORS[generated.format][0].module)
 
 
 def ingest_plan(dataset: DatasetSettings) -> Plan:

@@ -1,5 +1,6 @@
 """Figures as data. A task says what to show, and the report decides how."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,4 +38,39 @@ class SideBySide:
     predicted: np.ndarray
 
 
-Figure = Confusion | Bars | Curves | SideBySide
+@dataclass(frozen=True)
+class Tradeoff:
+    """Two fractions against each other, as a setting varies."""
+
+    title: str
+    x_label: str
+    y_label: str
+    points: np.ndarray  # (N, 2)
+    marked: dict[str, tuple[float, float]]
+
+
+@dataclass(frozen=True)
+class Outline:
+    segments: np.ndarray  # (K, 2, 2): each one's ends as (x, y), in the picture's pixels
+    label: int
+    text: str = ""
+
+
+@dataclass(frozen=True)
+class Picture:
+    caption: str
+    pixels: np.ndarray  # (H, W, 3) uint8, whose top left corner is at (0, 0)
+    outlines: Sequence[Outline] = ()
+    mask: np.ndarray | None = None  # (H, W): the class that tints each pixel, or -1
+
+
+@dataclass(frozen=True)
+class Gallery:
+    """Rows of pictures, with outlines and masks in the colours of their classes."""
+
+    title: str
+    classes: list[str]
+    rows: list[list[Picture]]
+
+
+Figure = Confusion | Bars | Curves | SideBySide | Tradeoff | Gallery

@@ -2,19 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Protocol, Self
+from os import PathLike
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from pointflow.config.experiments import Experiment
+from pointflow.data.formats import Cloud, read
 from pointflow.data.shards import Shards
+from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics
 from pointflow.tasks.figures import Figure
-
-if TYPE_CHECKING:
-    from pointflow.data.formats import Cloud
 
 Weights = dict[str, Tensor]
 
@@ -62,6 +62,14 @@ class Task(ABC):
     def build_model(self, **overrides: Any) -> nn.Module:
         arguments = self.model_arguments() | self.experiment.model_options | overrides
         return self.experiment.network.load()(**arguments)
+
+    def start(self, model: nn.Module) -> None:
+        """Gives a model with no parent the published weights that its settings name, if any.
+
+        Building does not, so that opening a model folder downloads nothing.
+        """
+        if load := getattr(model, "load_pretrained", None):
+            load()
 
     @abstractmethod
     def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
@@ -141,8 +149,19 @@ class Task(ABC):
 
     # Use
 
+    def read(self, source: Any) -> Any:
+        """What `predict` takes, from a path or from what the user has read already."""
+        if isinstance(source, Cloud):
+            return source
+        if not isinstance(source, str | PathLike):
+            raise InputError(
+                f"predict takes a path or a Cloud, not {type(source).__name__}. For an (N, 3) "
+                "array, pass pointflow.data.formats.Cloud(array)."
+            )
+        return read(source)
+
     @abstractmethod
-    def predict(self, model: nn.Module, cloud: "Cloud", name: str, device: torch.device) -> Any: ...
+    def predict(self, model: nn.Module, sample: Any, name: str, device: torch.device) -> Any: ...
 
     def submission(
         self, model: nn.Module, shards: Shards, device: torch.device

@@ -48,6 +48,8 @@ def initial_model(task: Task, parent: SavedModel | None, seed: int) -> nn.Module
         runs = parent.card.runs
         run = next((run for run in runs if run.seed == seed), runs[0])
         task.inherit(model, parent.weights(run), parent.card.facts | run.facts)
+    else:
+        task.start(model)
     return model
 
 

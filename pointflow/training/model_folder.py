@@ -9,8 +9,9 @@ import safetensors.torch
 from torch import nn
 
 from pointflow.config.components import is_users_own
-from pointflow.config.experiments import Experiment, parse_experiment
+from pointflow.config.experiments import Experiment
 from pointflow.config.project import Project
+from pointflow.config.tasks import parse_experiment
 from pointflow.errors import InputError
 from pointflow.records import ModelCard, Run
 from pointflow.storage import file_digest, json_digest, whole_folder

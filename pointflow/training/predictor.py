@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from pointflow.data.formats import Cloud, read
 from pointflow.errors import InputError
 from pointflow.training.model_folder import SavedModel
 from pointflow.training.team import default_device
@@ -25,13 +24,7 @@ class Predictor:
         self.model = saved.model(run).to(self.device)
 
     @torch.no_grad()
-    def predict(self, source: str | Path | Cloud) -> Any:
-        """Takes a file, or what `pointflow.read` returned."""
-        if isinstance(source, Cloud):
-            return self.task.predict(self.model, source, "The cloud", self.device)
-        if not isinstance(source, str | PathLike):
-            raise InputError(
-                f"predict takes a path or a Cloud, not {type(source).__name__}. For an (N, 3) "
-                "array, pass pointflow.data.formats.Cloud(array)."
-            )
-        return self.task.predict(self.model, read(source), str(source), self.device)
+    def predict(self, source: Any, **options: Any) -> Any:
+        """Takes a file, or what `pointflow.read` returned. The options are the task's."""
+        name = str(source) if isinstance(source, str | PathLike) else "The input"
+        return self.task.predict(self.model, self.task.read(source), name, self.device, **options)

@@ -5,7 +5,7 @@ import pytest
 import torch
 from torch import nn
 
-from pointflow.config.experiments import parse_experiment
+from pointflow.config.tasks import parse_experiment
 from pointflow.data.formats import Cloud
 from pointflow.data.scans import to_tiles
 from pointflow.data.shards import Shards, to_record_batch, write_shards

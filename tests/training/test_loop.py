@@ -4,7 +4,7 @@ import pytest
 import safetensors.torch
 import torch
 
-from pointflow.config.experiments import parse_experiment
+from pointflow.config.tasks import parse_experiment
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.tasks.classification import Classification

@@ -1,0 +1,7 @@
+"""Settings of Deformable DETR."""
+
+from pointflow.config.settings import Settings
+
+
+class DeformableDetrSettings(Settings):
+    pass
