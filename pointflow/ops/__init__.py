@@ -5,6 +5,8 @@ B + 1, says where each starts and ends. Indices address the packed tensor, and -
 """
 
 from pointflow.ops.ball_query import ball_query
+from pointflow.ops.boxes import box_iou, box_nms, enclosing_boxes, points_in_boxes
+from pointflow.ops.deformable_attention import deformable_attention
 from pointflow.ops.fps import farthest_point_sample
 from pointflow.ops.group import group
 from pointflow.ops.interpolate import interpolate
@@ -17,11 +19,16 @@ __all__ = [
     "RelativeEncoding",
     "Windows",
     "ball_query",
+    "box_iou",
+    "box_nms",
+    "deformable_attention",
+    "enclosing_boxes",
     "farthest_point_sample",
     "find_windows",
     "group",
     "interpolate",
     "kernel_point_sums",
     "knn",
+    "points_in_boxes",
     "window_attention",
 ]

@@ -79,18 +79,27 @@ def layout(points: Tensor, offsets: Tensor | None, names: tuple[str, str]) -> No
     tensor(names[0], points, "N", "3")
     if points.shape[1] != 3:
         raise ValueError(f"{names[0]} must have shape (N, 3), not {tuple(points.shape)}.")
+    offset_layout(names[1], offsets)
+
+
+def offset_layout(name: str, offsets: Tensor | None) -> None:
+    """Checks that `offsets`, if given, is a vector of int64 on the CPU."""
     if offsets is not None:
-        tensor(names[1], offsets, "B + 1")
+        tensor(name, offsets, "B + 1")
         if offsets.dtype != torch.int64 or not offsets.is_cpu:
             found = f"{offsets.dtype} on {offsets.device}"
-            raise ValueError(f"{names[1]} must be int64 and on the CPU, not {found}.")
+            raise ValueError(f"{name} must be int64 and on the CPU, not {found}.")
 
 
 def clouds(points: Tensor, offsets: Tensor | None, names: tuple[str, str]) -> list[int]:
     """Checks the contents of packed clouds, and returns their offsets as a list."""
     layout(points, offsets, names)
     _coordinates(names[0], points)
-    total = points.shape[0]
+    return bounds_of(points.shape[0], offsets, names)
+
+
+def bounds_of(total: int, offsets: Tensor | None, names: tuple[str, str]) -> list[int]:
+    """Checks that `offsets` cuts `total` rows into clouds, and returns it as a list."""
     bounds = [0, total] if offsets is None else offsets.tolist()
     if bounds[:1] != [0]:
         raise ValueError(f"{names[1]} must start at 0, but starts with {bounds[:1]}.")
@@ -112,17 +121,25 @@ def paired_clouds(
     if queries is points and query_offsets is offsets:
         return bounds, bounds
     query_bounds = clouds(queries, query_offsets, QUERIES)
-    if len(bounds) != len(query_bounds):
-        raise ValueError(
-            "offsets and query_offsets must describe the same number of clouds, "
-            f"not {len(bounds) - 1} and {len(query_bounds) - 1}."
-        )
+    as_many_clouds(bounds, query_bounds, QUERIES[1])
     return bounds, query_bounds
 
 
+def as_many_clouds(bounds: list[int], other: list[int], other_name: str) -> None:
+    if len(bounds) != len(other):
+        raise ValueError(
+            f"offsets and {other_name} must describe the same number of clouds, "
+            f"not {len(bounds) - 1} and {len(other) - 1}."
+        )
+
+
+def float32(name: str, value: Tensor) -> None:
+    if value.dtype != torch.float32:
+        raise ValueError(f"{name} must be float32, not {value.dtype}.")
+
+
 def _coordinates(name: str, points: Tensor) -> None:
-    if points.dtype != torch.float32:
-        raise ValueError(f"{name} must be float32, not {points.dtype}.")
+    float32(name, points)
     if points.shape[0] > MAX_POINTS:
         raise ValueError(f"{name} has {points.shape[0]} rows, and the limit is {MAX_POINTS}.")
     # On another device, reading the values would stall it.

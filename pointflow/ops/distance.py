@@ -21,6 +21,12 @@ def all_pairs(
     points: Tensor, queries: Tensor, offsets: list[int], query_offsets: list[int]
 ) -> Iterator[tuple[slice, int, Tensor]]:
     """Yields (some queries, where their cloud starts, their squared distances to its points)."""
+    for rows, start, stop in pair_blocks(offsets, query_offsets):
+        yield rows, start, squared_distances(queries[rows], points[start:stop])
+
+
+def pair_blocks(offsets: list[int], query_offsets: list[int]) -> Iterator[tuple[slice, int, int]]:
+    """Yields (some queries, where their cloud starts and stops), about `CHUNK` pairs at a time."""
     for cloud in range(len(offsets) - 1):
         start, stop = offsets[cloud : cloud + 2]
         first, last = query_offsets[cloud : cloud + 2]
@@ -28,8 +34,7 @@ def all_pairs(
             continue
         step = max(1, CHUNK // (stop - start))
         for row in range(first, last, step):
-            rows = slice(row, min(row + step, last))
-            yield rows, start, squared_distances(queries[rows], points[start:stop])
+            yield slice(row, min(row + step, last)), start, stop
 
 
 @functools.lru_cache(maxsize=64)

@@ -6,7 +6,7 @@ the processor has. Arithmetic and comparisons work lane by lane, and a scalar st
 """
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -232,6 +232,7 @@ _define(operator.sub, _elementwise(ir.IRBuilder.fsub))
 _define(operator.mul, _elementwise(ir.IRBuilder.fmul))
 _define(operator.truediv, _elementwise(ir.IRBuilder.fdiv))
 _define(operator.xor, _elementwise(ir.IRBuilder.xor))
+_define(operator.and_, _elementwise(ir.IRBuilder.and_))
 _define(operator.lt, _elementwise(_comparison("<"), types.boolean))
 _define(operator.le, _elementwise(_comparison("<="), types.boolean))
 _define(operator.eq, _elementwise(_comparison("=="), types.boolean))
@@ -283,6 +284,12 @@ def _unary(name: str) -> Any:
 
 floor = _unary("floor")
 sqrt = _unary("sqrt")
+_fabs = _unary("fabs")
+
+
+@overload(abs)
+def _abs(x: Any) -> Any:
+    return (lambda x: _fabs(x)) if isinstance(x, Lanes) else None
 
 
 @intrinsic
@@ -391,13 +398,19 @@ def lane(typing: Any, lanes: Any, position: Any) -> Any:
     )
 
 
-@intrinsic
-def shift(typing: Any, before: Any, lanes: Any) -> Any:
-    """Moves every value up a lane. The last of `before` fills the first."""
-    order = list(range(WIDTH - 1, 2 * WIDTH - 1))
-    return _lowering(
-        lanes, (before, lanes), lambda _, builder, a, b: _shuffle(builder, a, b, order)
-    )
+def picker(order: Iterable[int]) -> Any:
+    """Makes `pick(a, b)`, which takes these lanes of two vectors laid end to end."""
+    picked = list(order)
+
+    @intrinsic
+    def pick(typing: Any, a: Any, b: Any) -> Any:
+        return _lowering(b, (a, b), lambda _, builder, x, y: _shuffle(builder, x, y, picked))
+
+    return pick
+
+
+# shift(before, lanes) moves every value up a lane. The last of `before` fills the first.
+shift = picker(range(WIDTH - 1, 2 * WIDTH - 1))
 
 
 @intrinsic
