@@ -14,7 +14,8 @@ from pointflow.storage import write_json
 Facts = dict[str, Any]
 Metrics = dict[str, float]
 
-THROUGHPUT = "train_samples_per_s"  # the one result that is not a fraction
+THROUGHPUT = "train_samples_per_s"
+NOT_FRACTIONS = (THROUGHPUT, "skewness")  # all other results are
 
 
 class Document(BaseModel):
@@ -86,6 +87,10 @@ class Run(BaseModel):
     weights_sha256: str = ""
 
     @property
+    def throughput(self) -> float:
+        return self.samples / self.seconds if self.samples else 0.0
+
+    @property
     def weights_file(self) -> str:
         return f"seed-{self.seed}.safetensors"
 
@@ -122,6 +127,7 @@ class SeedScores(BaseModel):
     run_id: str
     metrics: Metrics
     per_class: dict[str, Metrics]
+    evaluations: list[Metrics] = []  # if it was scored several times; `metrics` is their mean
 
 
 class Results(Document):
@@ -135,3 +141,4 @@ class Results(Document):
     seeds: list[SeedScores]
     mean: Metrics
     deviation: Metrics
+    best: Metrics = {}  # of each metric, if each seed was scored several times

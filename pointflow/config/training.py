@@ -2,7 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
 from pointflow.config.settings import Fraction, Seed, Settings
 
@@ -36,7 +43,7 @@ class ParameterGroup(Settings):
 
 
 class TrainSettings(Settings):
-    epochs: PositiveInt = 50
+    epochs: NonNegativeInt = 50  # 0 keeps the starting weights, to evaluate them
     batch: PositiveInt = 32
     lr: PositiveFloat = 0.001
     seed: Seed = 0

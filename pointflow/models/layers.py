@@ -58,11 +58,11 @@ class MLP(nn.Sequential):
 class JoiningMLP(nn.Module):
     """An MLP over [own, spread(coarse)], whose linear map of `coarse` runs before the spreading."""
 
-    def __init__(self, own: int, coarse: int, widths: Sequence[int]) -> None:
+    def __init__(self, own: int, coarse: int, widths: Sequence[int], bias: bool = True) -> None:
         super().__init__()
-        self.first = nn.Linear(own + coarse, widths[0])
+        self.first = nn.Linear(own + coarse, widths[0], bias)
         self.rest = nn.Sequential(
-            nn.BatchNorm1d(widths[0]), nn.ReLU(inplace=True), MLP(widths[0], widths[1:])
+            nn.BatchNorm1d(widths[0]), nn.ReLU(inplace=True), MLP(widths[0], widths[1:], bias)
         )
 
     def forward(self, own: Tensor, coarse: Tensor, spread: Callable[[Tensor], Tensor]) -> Tensor:
@@ -122,6 +122,11 @@ class PointDropout(_SeededDropout):
         draws = points.int()[:, None] * (channels | 1).int()
         kept = draws.ge_(int(self.probability * 2**32) - 2**31).to(features.dtype)
         return (features * kept).div_(1 - self.probability)
+
+
+def random_keys(seeds: Tensor, count: int) -> Tensor:
+    """(B,) -> (B, count) numbers below 2**32, which follow from each sample's seed."""
+    return _scramble(_scramble(seeds)[:, None] + torch.arange(count, device=seeds.device))
 
 
 def _scramble(values: Tensor) -> Tensor:

@@ -22,7 +22,9 @@ def learning_curves(cards: Sequence[ModelCard], headline: str) -> dict[str, Curv
 
 def curves_table(card: ModelCard) -> str:
     history = card.runs[0].history
-    curves = {metric: card.curve(metric) for metric in history[-1].metrics}
+    curves = {
+        metric: card.curve(metric) for metric in (history[-1].metrics if history else ["loss"])
+    }
     table = io.StringIO()
     writer = csv.writer(table, lineterminator="\n")
     writer.writerow(["epoch", *curves])

@@ -1,18 +1,22 @@
 """Draws a task's figures as SVG."""
 
+import base64
 import io
+import re
 import warnings
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
+from matplotlib.collections import LineCollection
+from matplotlib.colors import to_hex, to_rgba_array
 from matplotlib.figure import Figure as Canvas
 from matplotlib.patches import Patch
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, PercentFormatter
+from PIL import Image
 
-from pointflow.tasks.figures import Bars, Confusion, Curves, Figure, SideBySide
+from pointflow.tasks.figures import Bars, Confusion, Curves, Figure, Gallery, SideBySide, Tradeoff
 
 _INK, _MUTED, _RULE = "#1c2430", "#5d6877", "#dde2e8"
 _COLOURS = ["#2166ac", "#e08214", "#1b9e77", "#c5326b", "#7b5cb8", "#56b4e9", "#8c6d31", "#666666"]
@@ -43,6 +47,7 @@ _MOST_NAMED_CLASSES = 100
 _MOST_NUMBERED_CLASSES = 40
 _MOST_MARKED_POINTS = 30
 _LONGEST_NAME = 30
+_LARGE_PNG = re.compile(r'href="data:image/png;base64,([^"]{30000,})"')
 
 
 def draw(figure: Figure, caption: str) -> str:
@@ -59,11 +64,22 @@ def draw(figure: Figure, caption: str) -> str:
                 _draw_curves(axes, figure)
             case SideBySide():
                 _draw_side_by_side(canvas, axes, figure)
+            case Tradeoff():
+                _draw_tradeoff(axes, figure)
+            case Gallery():
+                _draw_gallery(canvas, axes, figure)
         axes.set_title(figure.title, loc="left", fontsize=11, fontweight="bold", pad=22)
         axes.annotate(caption, (0, 1), (0, 8), "axes fraction", "offset points", color=_MUTED)
         svg = io.StringIO()
         canvas.savefig(svg, format="svg", dpi=130, bbox_inches="tight", metadata={"Date": None})
-    return svg.getvalue()
+    return _LARGE_PNG.sub(_as_webp, svg.getvalue())
+
+
+def _as_webp(found: re.Match[str]) -> str:
+    """matplotlib embeds only PNG, which is several times larger for photographs."""
+    webp = io.BytesIO()
+    Image.open(io.BytesIO(base64.b64decode(found[1]))).save(webp, "webp", quality=90)
+    return f'href="data:image/webp;base64,{base64.b64encode(webp.getvalue()).decode()}"'
 
 
 def _draw_confusion(canvas: Canvas, axes: Axes, figure: Confusion) -> None:
@@ -118,7 +134,7 @@ def _draw_side_by_side(canvas: Canvas, axes: Axes, figure: SideBySide) -> None:
     # By percentiles, so that a stray point does not shrink the rest.
     (left, bottom), (right, top) = np.percentile([across, up], [0.1, 99.9], axis=1)
     step = 1.06 * (right - left) or 1
-    colours = np.array([*_CLASS_COLOURS * (1 + len(figure.classes) // len(_CLASS_COLOURS)), _RULE])
+    colours = _colours(figure.classes)
     size = np.clip(5e4 / len(shown), 0.8, 12)
     canvas.set_size_inches(10, 5)
     for place, (name, labels) in enumerate(
@@ -129,8 +145,55 @@ def _draw_side_by_side(canvas: Canvas, axes: Axes, figure: SideBySide) -> None:
         axes.text((left + right) / 2 + place * step, bottom, f"\n{name}", ha="center", va="top")
     axes.set(xlim=(left, right + step), ylim=(bottom, max(top, bottom + step / 10)), aspect=1)
     axes.set_axis_off()
-    present = np.union1d(figure.truth[shown], figure.predicted[shown])[:_MOST_NUMBERED_CLASSES]
-    names = [*map(_shorten, figure.classes), "no label"]
+    _name_colours(axes, figure.classes, np.union1d(figure.truth[shown], figure.predicted[shown]))
+
+
+def _draw_tradeoff(axes: Axes, figure: Tradeoff) -> None:
+    axes.plot(*figure.points.T)
+    for name, point in figure.marked.items():
+        axes.plot(*point, marker="o", linestyle="")
+        axes.annotate(name, point, (5, 5), textcoords="offset points")
+    axes.set(xlabel=figure.x_label, ylabel=figure.y_label, xlim=(0, None), ylim=(0, None))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.grid()
+
+
+def _draw_gallery(canvas: Canvas, axes: Axes, figure: Gallery) -> None:
+    rows, columns = len(figure.rows) or 1, max(map(len, figure.rows), default=1)
+    canvas.set_size_inches(3.8 * columns, 3.2 * rows)
+    axes.set_axis_off()
+    colours, present = _colours(figure.classes), set()
+    for row, pictures in enumerate(figure.rows):
+        for column, picture in enumerate(pictures):
+            place = (column / columns, 1 - (row + 0.9) / rows, 0.98 / columns, 0.9 / rows)
+            cell, (height, width, _) = axes.inset_axes(place), picture.pixels.shape
+            pixels = picture.pixels / 255
+            if (mask := picture.mask) is not None:
+                tinted = 0.35 * pixels + 0.65 * to_rgba_array(colours)[mask, :3]
+                pixels = np.where(mask[..., None] < 0, pixels, tinted)
+                present |= set(np.unique(mask[mask >= 0]))
+            cell.imshow(pixels, extent=(0, width, height, 0))
+            cell.set(xlim=(0, width), ylim=(height, 0), xticks=[], yticks=[], frame_on=False)
+            cell.set_xlabel(picture.caption)
+            for outline in picture.outlines:
+                colour = colours[outline.label]
+                cell.add_collection(LineCollection(list(outline.segments), colors=colour, lw=1.2))
+                corner = outline.segments.min(axis=(0, 1), initial=np.inf).clip(0, (width, height))
+                label = {"facecolor": colour, "pad": 1, "linewidth": 0}
+                cell.text(*corner, outline.text, size=6, va="top", bbox=label, clip_on=True)
+                present.add(outline.label)
+    _name_colours(axes, figure.classes, np.array(sorted(present)))
+
+
+def _colours(classes: list[str]) -> np.ndarray:
+    """By label. The last is for -1."""
+    return np.array([*_CLASS_COLOURS * (1 + len(classes) // len(_CLASS_COLOURS)), _RULE])
+
+
+def _name_colours(axes: Axes, classes: list[str], present: np.ndarray) -> None:
+    colours, present = _colours(classes), present[:_MOST_NUMBERED_CLASSES]
+    names = [*map(_shorten, classes), "no label"]
     patches = [Patch(color=colours[label]) for label in present]
     listed = [names[label] for label in present]
     axes.legend(patches, listed, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pointflow.errors import InputError
-from pointflow.records import THROUGHPUT, ModelCard, Results
+from pointflow.records import NOT_FRACTIONS, THROUGHPUT, Metrics, ModelCard, Results
 
 
 @dataclass(frozen=True)
@@ -26,9 +26,18 @@ class Entry:
         return entry
 
     def score(self, metric: str) -> str:
-        deviation = self.results.deviation.get(metric)
-        spread = "" if deviation is None else f" ± {100 * deviation:.1f}"
-        return f"{100 * self.results.mean[metric]:.1f}{spread}"
+        def shown(values: Metrics, form: str) -> str:
+            if metric not in values:
+                return ""
+            value = values[metric]
+            return form.format(f"{value:.2f}" if metric in NOT_FRACTIONS else f"{100 * value:.1f}")
+
+        results = self.results
+        return (
+            shown(results.mean, "{}")
+            + shown(results.deviation, " ± {}")
+            + shown(results.best, " (best {})")
+        )
 
 
 @dataclass(frozen=True)
@@ -42,11 +51,15 @@ class Leaderboard:
 
     @property
     def metrics(self) -> list[str]:
-        return [metric for metric in self.entries[0].results.mean if metric != THROUGHPUT]
+        found = dict.fromkeys(metric for entry in self.entries for metric in entry.results.mean)
+        return [metric for metric in found if metric != THROUGHPUT]
 
     @property
     def header(self) -> list[str]:
-        scores = [f"{metric.replace('_', ' ')} %" for metric in self.metrics]
+        scores = [
+            metric.replace("_", " ") + ("" if metric in NOT_FRACTIONS else " %")
+            for metric in self.metrics
+        ]
         return ["experiment", *scores, "seeds", "parameters", "train samples/s"]
 
     @property

@@ -98,7 +98,8 @@ class Mirror:
             scores = next(scores for scores in results.seeds if scores.run_id == run.id)
             self._update_results(mirrored, folder / "figures", results, scores)
         if mirrored.info.status != "FINISHED":
-            client.set_terminated(run_id, "FINISHED", run.history[-1].timestamp_ms)
+            ended = run.history[-1].timestamp_ms if run.history else run.started_ms
+            client.set_terminated(run_id, "FINISHED", ended)
         self._unfinished.discard(run_id)
 
     def _update_results(

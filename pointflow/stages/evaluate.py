@@ -51,7 +51,8 @@ def evaluate(project: Project, name: str) -> None:
     write_file(folder / "curves.csv", curves_table(card))
     results.write(folder)
     described = {"protocol": results.protocol, "generated_data": card.generated}
-    write_json(folder / "metrics.json", results.mean | described)
+    spread = {"best": results.best, "deviation": results.deviation} if results.best else {}
+    write_json(folder / "metrics.json", results.mean | spread | described)
     with Mirror(project) as mirror:
         mirror.show_outputs(folder, card, results)
     score = f"{task.headline} {results.mean[task.headline]:.1%}"
@@ -63,12 +64,16 @@ def _results(task: Task, card: ModelCard, tallies: list[Tally], pooled: Tally) -
     seeds = [
         SeedScores(
             run_id=run.id,
-            metrics=task.metrics(tally) | {THROUGHPUT: run.samples / run.seconds},
+            metrics=task.metrics(tally) | {THROUGHPUT: run.throughput},
             per_class=task.per_class(tally),
+            evaluations=task.evaluations(tally),
         )
         for run, tally in zip(card.runs, tallies, strict=True)
     ]
     values = {metric: [seed.metrics[metric] for seed in seeds] for metric in seeds[0].metrics}
+    evaluations = [each for seed in seeds for each in seed.evaluations]
+    repeated = evaluations[0] if evaluations else {}
+    values |= {metric: [each[metric] for each in evaluations] for metric in repeated}
     if task.pools_runs:
         values |= {metric: [value] for metric, value in task.metrics(pooled).items()}
     return Results(
@@ -77,6 +82,7 @@ def _results(task: Task, card: ModelCard, tallies: list[Tally], pooled: Tally) -
         seeds=seeds,
         mean={metric: fmean(each) for metric, each in values.items()},
         deviation={metric: stdev(each) for metric, each in values.items() if len(each) > 1},
+        best={metric: max(values[metric]) for metric in repeated},
     )
 
 

@@ -127,6 +127,10 @@ class Task(ABC):
     @abstractmethod
     def metrics(self, tally: Tally) -> Metrics: ...
 
+    def evaluations(self, tally: Tally) -> list[Metrics]:
+        """If the protocol scores a model several times: each one's metrics."""
+        return []
+
     @abstractmethod
     def per_class(self, tally: Tally) -> dict[str, Metrics]:
         """Each class's first metric is its main one."""

@@ -15,7 +15,7 @@ class Sampler:
 
     def __init__(self, samples: np.ndarray, batch: int, seed: int) -> None:
         self.samples, self.seed = samples, seed
-        self.batch = min(batch, len(samples))
+        self.batch = min(batch, len(samples)) or 1
         self.steps_per_epoch = -(-len(samples) // self.batch)
         self._epoch, self._order = -1, np.empty(0)
 

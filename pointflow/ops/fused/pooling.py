@@ -27,7 +27,7 @@ def max_mlp(
     """Each group's maximum of `mlp([relative, features[indices]])`: (M, C_out).
 
     Args:
-        mlp: Linear, BatchNorm1d and ReLU, once or more.
+        mlp: Linear, BatchNorm1d and ReLU, once or more. The last ReLU may be left out.
         features: (N, C_in), or (M * k, C_in) without indices.
         counts: (M, k) float32: how many equal rows each stands for. Zero marks padding.
         indices: (M, k) rows of `features`.
@@ -65,4 +65,5 @@ def max_mlp(
         if moments is not None:
             moments = torch.stack([moments[0] * sign, moments[1]])
         centre, scale, shift = as_tensor(norms[-1], moments, linears[-1].bias, total)
-        return torch.addcmul(shift - centre * scale, maxima, sign * scale).relu_().to(values.dtype)
+        pooled = torch.addcmul(shift - centre * scale, maxima, sign * scale)
+        return (pooled if len(modules) % 3 else pooled.relu_()).to(values.dtype)
