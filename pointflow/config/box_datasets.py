@@ -1,11 +1,24 @@
 """Settings of the datasets with 3D boxes."""
 
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
 from pointflow.config.settings import Settings
 
 
+def _distinct(names: list[str]) -> list[str]:
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"`{name}` is listed twice. Keep one.")
+    return names
+
+
 class SunRgbdSettings(Settings):
-    pass
+    boxes: Literal["v1", "v2"] = "v1"
+    classes: Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)] | None = None
+    skip_missing: bool = False
 
 
 class ScanNetBoxSettings(Settings):
-    pass
+    points: Annotated[int, Field(ge=1, le=10_000_000)] = 50_000  # the most stored of a scan

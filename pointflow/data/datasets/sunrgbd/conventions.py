@@ -1,0 +1,40 @@
+"""How SUN RGB-D writes depths, cameras and boxes, and ours from those."""
+
+import numpy as np
+
+from pointflow.data.frames.camera import Camera
+
+FARTHEST = 8.0  # metres; the toolbox moves farther readings to here
+
+# From the camera's axes to x right, y along the view and z up: what `Rtilt` then turns upright.
+AXES = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
+
+
+def to_metres(stored: np.ndarray) -> np.ndarray:
+    """A depth map holds millimetres, with their 16 bits rotated left by three."""
+    stored = stored.astype(np.uint16)
+    millimetres = (stored >> 3) | (stored << 13)
+    return np.minimum(millimetres / 1000, FARTHEST).astype(np.float32)
+
+
+def to_camera(intrinsics: np.ndarray, tilt: np.ndarray) -> Camera:
+    """From the matrices `K`, which counts pixels from 1, and `Rtilt`. May raise `ValueError`."""
+    (fx, _, cx), (_, fy, cy), last = np.asarray(intrinsics, float).reshape(3, 3).tolist()
+    tilt = np.asarray(tilt, float).reshape(3, 3)
+    if not (np.isfinite([fx, fy, cx, cy]).all() and fx > 0 and fy > 0 and last == [0, 0, 1]):
+        raise ValueError("the intrinsics are not the rows (fx, 0, cx), (0, fy, cy) and (0, 0, 1)")
+    if not np.abs(tilt @ tilt.T - np.eye(3)).max() < 0.05:
+        raise ValueError("the camera's tilt is not a rotation")
+    return Camera(fx, fy, cx - 1, cy - 1, tilt @ AXES)
+
+
+def to_boxes(stored: np.ndarray) -> np.ndarray:
+    """(K, 7) from (K, 8): `centroid`, `coeffs`, and the x and y of `orientation`.
+
+    The coefficients are half sizes, and it is the second that lies along the orientation.
+    """
+    stored = stored.reshape(-1, 8)
+    yaw = np.arctan2(stored[:, 7], stored[:, 6])
+    with np.errstate(over="ignore"):
+        boxes = np.column_stack([stored[:, :3], 2 * np.abs(stored[:, [4, 3, 5]]), yaw])
+        return boxes.astype(np.float32)

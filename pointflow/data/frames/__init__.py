@@ -1,0 +1,1 @@
+"""RGB-D frames: a colour image, its depth map and their camera."""
