@@ -1,7 +1,7 @@
 """Operators on upright 3D boxes.
 
-A box is seven float32: its centre, its full length, width and height, and its yaw, counter-clockwise
-from +x to its length. One that is not finite, or has a negative size, holds and overlaps nothing.
+A box is seven float32: its centre, its full length, width and height, and the yaw of its length,
+anticlockwise from +x. One that is not finite, or has a negative size, holds and overlaps nothing.
 """
 
 import math

@@ -289,7 +289,10 @@ _fabs = _unary("fabs")
 
 @overload(abs)
 def _abs(x: Any) -> Any:
-    return (lambda x: _fabs(x)) if isinstance(x, Lanes) else None
+    def implementation(x: Any) -> Any:
+        return _fabs(x)
+
+    return implementation if isinstance(x, Lanes) else None
 
 
 @intrinsic
