@@ -1,0 +1,1 @@
+"""Scenes with 3D boxes, from shard rows to augmented batches."""
