@@ -1,4 +1,4 @@
-"""Labels a dataset's benchmark scans, and packs the files that its server takes."""
+"""Labels a dataset's benchmark scans or images, and packs the files that its server takes."""
 
 import io
 import zipfile
@@ -26,7 +26,9 @@ def submit(project: Project, name: str) -> None:
             say(f"  {file}")
     if not archive.namelist():
         raise InputError(
-            f"{shards.folder} has no benchmark scans. For ScanNet, add its scans_test folder."
+            f"{shards.folder} has no benchmark scans or images. For ScanNet, add its scans_test "
+            "folder. For COCO, add test2017 and its image_info file."
         )
     write_file(target := project.runs / name / "submission.zip", packed.getvalue())
-    say(f"Wrote {len(archive.namelist())} files to {target}")
+    count = len(archive.namelist())
+    say(f"Wrote {count} {'file' if count == 1 else 'files'} to {target}")

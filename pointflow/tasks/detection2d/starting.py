@@ -1,0 +1,73 @@
+"""Where a detector's weights start, and which of them should then move slowly."""
+
+from typing import Any
+
+from pointflow.config.experiments import Experiment
+from pointflow.config.training import ParameterGroup
+from pointflow.errors import InputError
+from pointflow.models.deformable_detr.checkpoint import describe
+from pointflow.models.deformable_detr.hub import CONFIG, WEIGHTS, checkpoint_file
+from pointflow.records import Facts
+from pointflow.storage import file_digest, json_digest
+from pointflow.tasks.task import Weights
+
+_SLOW = 0.1
+
+
+def is_deformable_detr(experiment: Experiment) -> bool:
+    return experiment.model["name"] == "deformable_detr"
+
+
+def checkpoint_facts(experiment: Experiment, classes: list[str]) -> Facts:
+    """With these, the model folder opens once the checkpoint is gone."""
+    if not is_deformable_detr(experiment) or not (checkpoint := experiment.model["checkpoint"]):
+        return {}
+    architecture, known = describe(checkpoint)
+    if experiment.parent:
+        return {"architecture": architecture}
+    folded = {name.casefold() for name in known}
+    kept = [name for name in classes if name.casefold() in folded]
+    if not kept and not experiment.train.epochs:
+        raise InputError(
+            f"{checkpoint} knows {', '.join(known[:3])} and so on, but none of the classes of "
+            f"{experiment.dataset}, such as {classes[0]}, so there is nothing to evaluate. "
+            "Give them the same names, or raise train.epochs to fine-tune it."
+        )
+    files = [file_digest(checkpoint_file(checkpoint, name)) for name in (CONFIG, WEIGHTS)]
+    return {
+        "architecture": architecture,
+        "checkpoint_hash": json_digest(files),
+        "checkpoint_classes": kept,
+    }
+
+
+def published_groups(model: dict[str, Any]) -> list[ParameterGroup]:
+    """Those that Deformable DETR has with these settings. A new backbone takes the full rate."""
+    slow = {
+        "backbone.*": model["pretrained"],
+        "*sampling_offsets*": True,
+        "*reference_points*": not model["two_stage"],
+    }
+    return [ParameterGroup(match=match, lr_scale=_SLOW) for match in slow if slow[match]]
+
+
+def with_classes(
+    weights: Weights, known: list[str], classes: list[str], fresh: Weights, wider: Weights
+) -> Weights:
+    """A parent's weights for other classes, of which those that it knew keep their rows.
+
+    `fresh` is a model of `classes`, and `wider` one with a class more, to tell what is by class.
+    """
+    weights = dict(weights)
+    rows = {name.casefold(): row for row, name in enumerate(known)}
+    shared = {
+        row: rows[key] for row, name in enumerate(classes) if (key := name.casefold()) in rows
+    }
+    for key in (key for key in fresh if key in weights and fresh[key].shape != wider[key].shape):
+        old, new = weights[key], fresh[key].clone()
+        if (len(old), len(new)) == (len(known), len(classes)) and old.shape[1:] == new.shape[1:]:
+            # A first stage's only row in use is "any object".
+            for row, source in ({0: 0} if key.startswith("queries.") else shared).items():
+                new[row] = old[source]
+        weights[key] = new
+    return weights
