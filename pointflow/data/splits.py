@@ -52,6 +52,8 @@ def leaked(shards: Shards) -> dict[str, str]:
 
 
 def _content(row: Row) -> bytes:
+    if "boxes" in row:  # A copy may have another id, or other boxes.
+        row = {key: row[key] for key in ("image", "depth", "xyz") if key in row} or row
     # A tile's origin, bounds and first points identify it, which spares reading the rest.
     length = _TILE_SAMPLE if "origin" in row else None
     values = (np.atleast_1d(row[key]) for key in row if key not in ("name", "split", "group"))

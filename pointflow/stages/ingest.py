@@ -28,7 +28,7 @@ def ingest(project: Project, name: str) -> None:
     dataset: Dataset = settings.reader.load()(path=raw, **settings.options)
     survey = dataset.survey()
     chunks, sizes = _chunks(survey.sources)
-    census, repairs = Census(survey.classes), []
+    census, repairs = Census(survey.classes, survey.facts.get("rows", "samples")), []
 
     def batches() -> Iterator[pa.RecordBatch]:
         workers, done = project.params.runtime.workers, 0

@@ -10,6 +10,7 @@ import numpy as np
 
 from pointflow.config.box_datasets import SunRgbdSettings
 from pointflow.data.datasets import Dataset, Source, Survey
+from pointflow.data.datasets.box_faults import box_fault
 from pointflow.data.datasets.sunrgbd.extracted import LISTS, Extracted
 from pointflow.data.datasets.sunrgbd.frame_folder import read_frame
 from pointflow.data.datasets.sunrgbd.layout import Layout
@@ -35,7 +36,7 @@ SIZE_TEMPLATES = {
     "bathtub": [0.765840, 1.398258, 0.472728],
 }
 
-_THINNEST = 0.001  # metres
+_UNNAMED = "Boxes left out for a name that is not in `classes`"
 _NAMED = 5  # of the missing frames, in a message
 
 
@@ -90,7 +91,7 @@ class SunRgbd(Dataset):
             return [*repairs, Repair(what, source.name)]
         kept = []
         for index, (name, box) in enumerate(zip(names, frame.boxes, strict=True)):
-            if fault := self._fault(name, box, source.split):
+            if fault := (box_fault(box, source.split) if name in self.classes else _UNNAMED):
                 repairs.append(Repair(fault, f"{source.name} (`{name}`)"))
             else:
                 kept.append(index)
@@ -100,13 +101,3 @@ class SunRgbd(Dataset):
             {"name": source.name, "split": source.split, "group": source.group, **row},
             *repairs,
         ]
-
-    def _fault(self, name: str, box: np.ndarray, split: str) -> str | None:
-        if name not in self.classes:
-            return "Boxes left out for a name that is not in `classes`"
-        if not np.isfinite(box).all():
-            return "Boxes left out for a missing or infinite number"
-        # Test boxes stay, so that scores count the same objects as published ones.
-        if split == "train" and box[3:6].min() < _THINNEST:
-            return "Training boxes left out for a side under 1 mm"
-        return None

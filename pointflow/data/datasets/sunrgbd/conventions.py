@@ -21,9 +21,10 @@ def to_camera(intrinsics: np.ndarray, tilt: np.ndarray) -> Camera:
     """From the matrices `K`, which counts pixels from 1, and `Rtilt`. May raise `ValueError`."""
     (fx, _, cx), (_, fy, cy), last = np.asarray(intrinsics, float).reshape(3, 3).tolist()
     tilt = np.asarray(tilt, float).reshape(3, 3)
-    if not (np.isfinite([fx, fy, cx, cy]).all() and fx > 0 and fy > 0 and last == [0, 0, 1]):
+    usable = np.isfinite([fx, fy, cx, cy]).all() and min(fx, fy) > 0
+    if not (usable and np.allclose(last, [0, 0, 1], atol=1e-3)):
         raise ValueError("the intrinsics are not the rows (fx, 0, cx), (0, fy, cy) and (0, 0, 1)")
-    if not np.abs(tilt @ tilt.T - np.eye(3)).max() < 0.05:
+    if not (np.isfinite(tilt).all() and 0.5 < abs(np.linalg.det(tilt)) < 2):
         raise ValueError("the camera's tilt is not a rotation")
     return Camera(fx, fy, cx - 1, cy - 1, tilt @ AXES)
 
