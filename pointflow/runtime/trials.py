@@ -33,6 +33,12 @@ class Draws:
         """On a grid, so that distances tie."""
         return self.whole(0, 64, sum(sizes), 3) / 64, torch.tensor([0, *sizes]).cumsum(0)
 
+    def boxes(self, sizes: list[int]) -> tuple[Tensor, Tensor]:
+        """Off the clouds' grid, so that rounding decides nothing."""
+        scale = torch.tensor([1, 1, 1, 0.8, 0.8, 0.8, 6])
+        boxes = torch.rand(sum(sizes), 7, generator=self.random) * scale
+        return boxes.to(self.device), torch.tensor([0, *sizes]).cumsum(0)
+
     def leaf(self, *shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
         """Halves, which multiply exactly: rounding must not move a ReLU or a maximum."""
         self.leaves.append((self.whole(-2, 3, *shape) / 2).to(dtype).requires_grad_())
@@ -122,6 +128,26 @@ def _sum_at_kernel_points(draws: Draws) -> list[Tensor]:
     return [ops.kernel_point_sums(draws.features(_GROUPS), points, indices, kernel)]
 
 
+def _attend_to_maps(draws: Draws) -> list[Tensor]:
+    """Locations reach beyond the maps, but miss the pixels' centres, where the gradient jumps."""
+    shapes, layout = [(6, 8), (3, 4)], (2, 30, 3, 2, 4)
+    values = draws.leaf(2, 60, 3, _WIDTH, dtype=draws.dtype)
+    locations = draws.leaf(*layout, 2) * 0.61 + 0.47
+    return [ops.deformable_attention(values, shapes, locations, draws.leaf(*layout))]
+
+
+def _contain(draws: Draws) -> list[Tensor]:
+    (points, offsets), (boxes, box_offsets) = draws.clouds([700, 5, 0]), draws.boxes([20, 0, 3])
+    given = points, boxes, _K, offsets, box_offsets
+    return [*ops.points_in_boxes(*given), ops.enclosing_boxes(*given)]
+
+
+def _overlap(draws: Draws) -> list[Tensor]:
+    boxes, offsets = draws.boxes([150, 0, 10])
+    kept = ops.box_nms(boxes, boxes[:, 0], 0.05, draws.whole(0, 2, len(boxes)), offsets)
+    return [kept, ops.box_iou(boxes[:5, None], boxes)]
+
+
 _SEARCHES: dict[str, Any] = {
     "knn": partial(_search, ops.knn, k=16),
     "ball_query": partial(_search, ops.ball_query, radius=0.1, k=16),
@@ -136,6 +162,7 @@ _LAYERS: dict[str, Callable[[Draws], Sequence[Tensor]]] = {
     "fused attend": _attend,
     "window_attention": _attend_in_windows,
     "kernel_points": _sum_at_kernel_points,
+    "deformable_attention": _attend_to_maps,
 }
 TRIALS = [
     Trial(f"{name}, {size} clouds", name, partial(search, sizes))
@@ -146,3 +173,4 @@ TRIALS = [
     for name, call in _LAYERS.items()
     for dtype in _TOLERANCES
 ]
+TRIALS += [Trial("points in boxes", "boxes", _contain), Trial("box IoU and NMS", "boxes", _overlap)]

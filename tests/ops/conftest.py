@@ -31,6 +31,21 @@ def deterministic(request):
 
 
 @pytest.fixture
+def never_waiting():
+    """Checks that a call, once its kernels are compiled, does not wait for the GPU."""
+
+    def check(call):
+        call()
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            call()
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+
+    return check
+
+
+@pytest.fixture
 def set_threads():
     before = torch.get_num_threads()
     yield torch.set_num_threads

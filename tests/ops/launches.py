@@ -10,6 +10,8 @@ from functools import partial
 import torch
 
 from pointflow.ops.ball_query import cuda as ball_query
+from pointflow.ops.boxes import cuda as box_kernels
+from pointflow.ops.deformable_attention import cuda as deformable_attention
 from pointflow.ops.fps import cuda as fps
 from pointflow.ops.fused import cuda as fused
 from pointflow.ops.fused.rows import Rows
@@ -97,6 +99,26 @@ def attending(dtype, heads, head_size, length, size):
     window_attention.attend_backward(attended, attended, log_sums, *given)
 
 
+def containing(by_box, size):
+    points, offsets = clouds(size, HUGE // 1000)
+    box_offsets = [cloud * size for cloud in range(size + 1)]
+    box_kernels.contain(points, meta(size * size, 9), offsets, box_offsets, size, by_box)
+
+
+def overlapping(size):
+    rows = meta(size * HUGE + size, dtype=torch.int64)
+    box_kernels.iou(meta(size, 9), meta(size, 9), rows, rows)
+    box_kernels.suppress(meta(size, 9), meta(size, dtype=torch.int64), [*range(size + 1)], 0.25)
+
+
+def deforming(dtype, heads, head_size, levels, points, size):
+    weights = meta(size, size * HUGE // 1000 + size, heads, levels, points)
+    values = meta(size, size * size * levels, heads, head_size, dtype=dtype)
+    given = values, meta(*weights.shape, 2), weights, [(size, size)] * levels
+    sums = deformable_attention.attend(*given)
+    in_both_orders(deformable_attention.attend_backward, sums, *given)
+
+
 LAUNCHES = {
     "knn small": partial(searching, knn.knn, 0, 16),
     "knn large": partial(searching, knn.knn, HUGE, 16),
@@ -122,4 +144,10 @@ LAUNCHES = {
     "attend": partial(fusing, "attend", torch.bfloat16, 8, 32, 4),
     "window_attention": partial(attending, torch.bfloat16, 6, 16, 80),
     "window_attention, no tables": partial(attending, torch.float32, 1, 100, 1),
+    "boxes, contents by box": partial(containing, True),
+    "boxes, contents by point": partial(containing, False),
+    "boxes, IoU and NMS": overlapping,
+    "deformable_attention": partial(deforming, torch.bfloat16, 8, 32, 4, 4),
+    "deformable_attention, one of each": partial(deforming, torch.float32, 1, 1, 1, 1),
+    "deformable_attention, wide": partial(deforming, torch.float16, 3, 200, 2, 3),
 }

@@ -56,7 +56,7 @@ def test_shared_memory_fits(report, name):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in LAUNCHES if n.startswith(("knn", "ball_query", "fps"))]
+    "name", [n for n in LAUNCHES if n.startswith(("knn", "ball_query", "fps", "boxes, contents"))]
 )
 def test_searches_round_every_product(report, name):
     """The interpreter never fuses a multiply with an add, so only the compiled code shows this."""

@@ -36,7 +36,17 @@ def test_the_device_and_the_environment_pick_the_backend(monkeypatch, setting, d
 
 
 @pytest.mark.parametrize(
-    "package", ["knn", "ball_query", "fps", "group", "interpolate", "window_attention"]
+    "package",
+    [
+        "knn",
+        "ball_query",
+        "fps",
+        "group",
+        "interpolate",
+        "window_attention",
+        "boxes",
+        "deformable_attention",
+    ],
 )
 @pytest.mark.parametrize("installed", [True, False])
 def test_a_gpu_gets_triton_kernels_if_triton_is_installed(monkeypatch, package, installed):
@@ -107,14 +117,9 @@ def test_strided_points_give_the_same_results(device):
 
 
 @pytest.mark.parametrize("backend", ["gpu", "gpu-tree"], indirect=True)
-def test_nothing_waits_for_the_gpu(device):
+def test_nothing_waits_for_the_gpu(device, never_waiting):
     points = POINTS.to(device).requires_grad_()
-    pipeline(points, OFFSETS).sum().backward()  # compiles
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        pipeline(points, OFFSETS).sum().backward()
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    never_waiting(lambda: pipeline(points, OFFSETS).sum().backward())
 
 
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")

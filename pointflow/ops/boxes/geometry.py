@@ -17,7 +17,6 @@ Value = Any
 # A point's x, y and z, or a box's row of `table`, as a tuple of values.
 Fields = Any
 
-FIELDS = 9
 # Beyond this, a volume could overflow float32.
 LARGEST = 1e12
 
