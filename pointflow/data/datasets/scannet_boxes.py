@@ -97,7 +97,8 @@ class ScanNetBoxes(Dataset):
         repairs: list[Repair] = []
         from_arrays = source.path.suffix == ".npy"
         scan = _read_arrays(source, repairs) if from_arrays else self._read_scan(source, repairs)
-        boxes, labels = [], []
+        boxes: list[np.ndarray] = []
+        labels = []
         rows = np.full(len(scan.ids) + 1, -1, np.int16)  # The last is for points in no object.
         for number in np.flatnonzero(np.isin(scan.ids, list(_LABELS))):
             low, high = scan.corners[number]
