@@ -5,8 +5,6 @@ from typing import Any
 from pointflow.config.experiments import Experiment
 from pointflow.config.training import ParameterGroup
 from pointflow.errors import InputError
-from pointflow.models.deformable_detr.checkpoint import describe
-from pointflow.models.deformable_detr.hub import CONFIG, WEIGHTS, checkpoint_file
 from pointflow.records import Facts
 from pointflow.storage import file_digest, json_digest
 from pointflow.tasks.task import Weights
@@ -22,6 +20,10 @@ def checkpoint_facts(experiment: Experiment, classes: list[str]) -> Facts:
     """With these, the model folder opens once the checkpoint is gone."""
     if not is_deformable_detr(experiment) or not (checkpoint := experiment.model["checkpoint"]):
         return {}
+    # Here, since the model's package imports timm, which takes seconds.
+    from pointflow.models.deformable_detr.checkpoint import describe
+    from pointflow.models.deformable_detr.hub import CONFIG, WEIGHTS, checkpoint_file
+
     architecture, known = describe(checkpoint)
     if experiment.parent:
         return {"architecture": architecture}

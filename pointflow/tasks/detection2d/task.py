@@ -85,6 +85,10 @@ class Detection2d(Labelling):
 
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         training, given = shards.rows("train"), shards.rows("validation")
+        if not len(training) and not self.experiment.train.epochs:
+            # To score a checkpoint, val2017 alone must do. The loop wants samples, but reads none.
+            training = np.arange(len(shards))
+            return training, training[:0]
         occupied = shards.column("objects") > 0
         if occupied[given].any():
             return training, given

@@ -59,8 +59,11 @@ class Coco(Dataset):
         notes += [
             "; ".join(f"{split}: {origin}" for split, origin in origins.items()) + ".",
             *summarise(repair for part in parts.values() for repair in part.file.repairs),
-            *_gaps(sources, classes),
         ]
+        if "train" not in parts:
+            notes.append(
+                "To divide one file into training and test images, set `annotations` to it."
+            )
         ids = {split: file.categories or labelled[0].categories for split, file in files.items()}
         facts = {"rows": "images", "origins": origins, "category_ids": ids}
         return Survey(sources, classes, facts=facts, notes=notes)
@@ -176,18 +179,3 @@ def _frame(header: Header, listed: Size | None) -> tuple[Size, bool, str]:
 
 def _same_shape(first: Size, second: Size) -> bool:
     return math.isclose(first[0] * second[1], first[1] * second[0], rel_tol=0.02)
-
-
-def _gaps(sources: list[ImageSource], classes: list[str]) -> Iterator[str]:
-    """Notes on what would mislead a score."""
-    training, test = ([each for each in sources if each.split == key] for key in ("train", "test"))
-    seen, scored = (
-        {label for each in split for label in each.annotations.labels.tolist()}
-        for split in (training, test)
-    )
-    if not training:
-        yield "There is nothing to train on. To divide one file, name it as `annotations`."
-    elif unseen := [classes[label] for label in sorted(scored - seen)]:
-        yield f"Classes with nothing to train on: {', '.join(unseen)}."
-    if both := {each.name for each in training} & {each.name for each in test}:
-        yield f"Images that are both trained and tested on: {len(both):,}, such as {min(both)}."
