@@ -5,8 +5,9 @@ are those of the layers alone, and lower than a user of other libraries would se
 """
 
 import copy
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -29,6 +30,8 @@ TITLE = "A training step: forward, backward and AdamW"
 TARGET = 2
 CLASSES = 40
 
+Loss = Callable[[Any, Any], Tensor]  # of a model on a batch
+
 
 def contests() -> Iterator[Contest]:
     keep_freed_memory()  # for every contender
@@ -48,7 +51,9 @@ def _contest(title: str, name: str, batch: clouds.Batch, **options: Any) -> Cont
     device = default_device()
     model = MODELS[name]["classification"].load()(CLASSES, **options).to(device)
     packed = Clouds.pack([{"xyz": cloud} for cloud in batch.clouds]).to(device)
-    return _against_plain(f"{title}; {batch}", model, packed, name == "point_transformer")
+    return against_plain(
+        f"{title}; {batch}", model, packed, _labelling, name == "point_transformer"
+    )
 
 
 def _stratified_contest(batch: clouds.Batch, voxel: float) -> Contest:
@@ -57,29 +62,40 @@ def _stratified_contest(batch: clouds.Batch, voxel: float) -> Contest:
     device = default_device()
     model = StratifiedTransformer(CLASSES, features=6, voxel=voxel).to(device)
     packed = Clouds.pack([{"xyz": cloud} for cloud in batch.clouds], ["xyz", "xyz"]).to(device)
-    return _against_plain(f"Stratified Transformer; {batch}", model, packed, attends=True)
+    return against_plain(
+        f"Stratified Transformer; {batch}", model, packed, _labelling, attends=True
+    )
 
 
-def _against_plain(name: str, model: nn.Module, batch: Clouds, attends: bool) -> Contest:
-    peers = [Peer("eager", _step(model, batch, _plain), {}, _agrees)]
+def against_plain(
+    name: str, model: nn.Module, batch: Any, loss: Loss, attends: bool = False
+) -> Contest:
+    step = partial(_step, model, batch, loss)
+    peers = [Peer("eager", step(_plain), {}, _agrees)]
     if attends:
         peers[0].target = 4
-        peers.append(Peer("compiled", _step(model, batch, _plain, compiled=True), {}, _agrees))
-    return Contest(name, _step(model, batch, nullcontext), peers, batch.xyz.device)
+        peers.append(Peer("compiled", step(_plain, compiled=True), {}, _agrees))
+    return Contest(name, step(nullcontext), peers, batch.xyz.device)
 
 
-def _step(original: nn.Module, batch: Clouds, layers: Any, compiled: bool = False) -> Call:
+def _labelling(model: nn.Module, batch: Clouds) -> Tensor:
+    output = model(batch)
+    logits, penalty = output if isinstance(output, tuple) else (output, torch.zeros(()))
+    labels = torch.arange(len(logits), device=logits.device) % CLASSES
+    return cross_entropy(logits, labels) + penalty.mean()
+
+
+def _step(
+    original: nn.Module, batch: Any, loss_of: Loss, layers: Any, compiled: bool = False
+) -> Call:
     """Returns the loss. The rate is zero, so that it is the same for every step and contender."""
     model = copy.deepcopy(original)
     optimiser = torch.optim.AdamW(model.parameters(), lr=0, fused=True)
     network = torch.compile(model, dynamic=False) if compiled else model
-    labels = torch.arange(len(batch.xyz), device=batch.xyz.device) % CLASSES
 
     def step() -> Tensor:
         with layers(), torch.autocast("cuda", torch.bfloat16, enabled=batch.xyz.is_cuda):
-            output = network(batch)
-            logits, penalty = output if isinstance(output, tuple) else (output, torch.zeros(()))
-            loss = cross_entropy(logits, labels[: len(logits)]) + penalty.mean()
+            loss = loss_of(network, batch)
         loss.backward()
         optimiser.step()
         optimiser.zero_grad()
