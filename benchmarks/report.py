@@ -15,7 +15,8 @@ def machine() -> None:
 def contest(name: str, results: list[Result], target: float) -> None:
     """One case: the ratio to the best peer, then a line for each contender."""
     ours, *peers = results
-    print(f"\n{name}: {min(peer.seconds for peer in peers) / ours.seconds:.1f}x")
+    lead = f": {min(peer.seconds for peer in peers) / ours.seconds:.1f}x" if peers else ""
+    print(f"\n{name}{lead}")
     for result in results:
         memory = "" if result.peak_bytes is None else f"{result.peak_bytes / 2**20:.1f} MiB"
         settings = ", ".join(f"{name}={value}" for name, value in result.settings.items())
