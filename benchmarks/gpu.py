@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks import clouds
+from benchmarks import boxes, clouds, deformable_attention
 from benchmarks.timing import Contest, Peer
 from pointflow import ops
 from pointflow.training.team import default_device
@@ -26,6 +26,8 @@ def contests() -> Iterator[Contest]:
         return
     for batch in (clouds.shapes(32), clouds.room(80_000)):
         yield from operators(batch, default_device())
+    yield from deformable_attention.on(default_device())
+    yield from boxes.on(default_device())
 
 
 def operators(batch: clouds.Batch, device: torch.device) -> Iterator[Contest]:

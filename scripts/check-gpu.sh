@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Checks pointflow on a GPU host that has torch, Triton, Numba, pyarrow and pytest, but may have no
-# network, Ray, MLflow or DVC. See docs/operators.md.
+# Checks pointflow on a GPU host that has torch, torchvision, timm, Pillow, Triton, Numba, pyarrow
+# and pytest, but may have no network, Ray, MLflow or DVC. See docs/operators.md.
 #
 #   check-gpu.sh wheels [PYTHON_VERSION]   elsewhere: downloads what the host lacks into .wheels/
-#   check-gpu.sh                           tests, trainings and benchmarks, within 8 minutes
+#   check-gpu.sh                           tests, trainings and benchmarks, within 10 minutes
 #   check-gpu.sh sanitize                  every kernel under compute-sanitizer
 set -uo pipefail
 cd "$(dirname "$0")/.."
@@ -14,7 +14,7 @@ if [ "${1:-}" = wheels ]; then
         --only-binary :all: --python-version "${2:-3.12}" \
         --platform manylinux_2_28_x86_64 --platform manylinux_2_17_x86_64 \
         --no-deps pydantic pydantic-core annotated-types typing-inspection typing-extensions \
-        ruamel.yaml laspy lazrs
+        ruamel.yaml laspy lazrs faster-coco-eval shapely
 fi
 
 scratch=$(mktemp -d)
@@ -44,11 +44,11 @@ if [ "${1:-}" = sanitize ]; then
     done
     wait
 else
-    OMP_NUM_THREADS=1 step tests 230 "${pytest[@]}" -n 10 -k gpu tests/ops tests/models &
-    OMP_NUM_THREADS=1 step trainings 230 "${pytest[@]}" -n 3 tests/training/test_devices.py &
+    OMP_NUM_THREADS=1 step tests 230 "${pytest[@]}" -n 9 -k gpu tests/ops tests/models &
+    OMP_NUM_THREADS=1 step trainings 230 "${pytest[@]}" -n 6 tests/training/test_devices.py &
     OMP_NUM_THREADS=1 step doctor 230 "$python" -m pointflow doctor &
     wait
-    step operator-speed 110 "$python" -m benchmarks gpu
+    step operator-speed 200 "$python" -m benchmarks gpu
     step training-speed 110 "$python" -m benchmarks training --without compiled
 fi
 

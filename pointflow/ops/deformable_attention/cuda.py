@@ -13,7 +13,7 @@ from pointflow.ops.cuda.rows import BLOCK, block, cells, load_rows, scatter_add
 
 
 class Samples(NamedTuple):
-    values: Any
+    pixels: Any  # not `values`, which a Triton tuple already has
     locations: Any
     weights: Any
     maps: Any  # (L, 3): height, width and first pixel
@@ -128,7 +128,7 @@ def _gather(
         for corner in tl.static_range(4):
             pixel, inside, x_share, y_share = _corner(level, x, y, corner)
             source = origin + pixel * samples.heads
-            found = load_rows(samples.values, source, inside, column, samples.size)
+            found = load_rows(samples.pixels, source, inside, column, samples.size)
             total += (weight * x_share * y_share)[:, None] * found.to(tl.float32)
     pointers, mask = cells(sums, row, row < rows, column, samples.size)
     tl.store(pointers, total.to(sums.dtype.element_ty), mask)
@@ -160,7 +160,7 @@ def _differentiate(
         for corner in tl.static_range(4):
             pixel, inside, x_share, y_share = _corner(level, x, y, corner)
             source, share = origin + pixel * samples.heads, weight * x_share * y_share
-            found = load_rows(samples.values, source, inside, column, samples.size)
+            found = load_rows(samples.pixels, source, inside, column, samples.size)
             dot = tl.sum(pull * found.to(tl.float32), 1)
             to_weight += dot * x_share * y_share
             to_x += dot * y_share * (corner % 2 * 2 - 1)
