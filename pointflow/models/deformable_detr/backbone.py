@@ -8,11 +8,10 @@ import torch
 from timm.models import FeatureListNet
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
-from torch.nn.functional import conv2d
 
 from pointflow.config.deformable_detr import Architecture
 from pointflow.config.settings import suggest, wrong_setting
-from pointflow.models.deformable_detr.dense import suits_onednn
+from pointflow.models.deformable_detr.dense import convolve
 from pointflow.models.deformable_detr.hub import WEIGHTS, download
 
 # In these, a BatchNorm that is declared right after a convolution also runs right after it.
@@ -66,7 +65,7 @@ def _create(settings: Architecture, **options: Any) -> Any:
     if settings.dilation:
         options["output_stride"] = 16
     try:
-        body = timm.create_model(
+        body: Any = timm.create_model(
             name, features_only=True, out_indices=tuple(range(-stages, 0)), **options
         )
     except (RuntimeError, TypeError, AssertionError, IndexError, ValueError) as error:
@@ -128,7 +127,5 @@ class _FoldingConvolution(nn.Conv2d):
             self.weight * scale[:, None, None, None],
             norm.bias - norm.running_mean * scale,
         )
-        # On one thread, conv2d would give a 1 x 1 kernel to MKL.
-        convolve: Any = torch.mkldnn_convolution if suits_onednn(maps) else conv2d
         geometry = {"stride": self.stride, "padding": self.padding, "dilation": self.dilation}
         return convolve(maps, weight, bias, groups=self.groups, **geometry)

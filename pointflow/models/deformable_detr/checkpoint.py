@@ -74,7 +74,7 @@ def _architecture(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def _backbone(config: dict[str, Any], levels: int) -> dict[str, Any]:
-    inner = config.get("backbone_config")
+    inner: Any = config.get("backbone_config")
     if not inner:  # before transformers 5, a timm backbone had no section of its own
         if not config.get("use_timm_backbone", True):
             raise ValueError("it has no `backbone_config`")
@@ -83,7 +83,8 @@ def _backbone(config: dict[str, Any], levels: int) -> dict[str, Any]:
             "backbone": config.get("backbone") or "resnet50",
             "out_indices": [2, 3, 4] if levels > 1 else [4],
             "output_stride": 16 if config.get("dilation") else None,
-        } | (config.get("backbone_kwargs") or {})
+            **(config.get("backbone_kwargs") or {}),
+        }
     indices = inner.get("out_indices") or inner.get("_out_indices") or [-1]
     if indices != list(range(indices[0], indices[-1] + 1)):
         raise ValueError(f"its backbone's `out_indices`, {indices}, skip a stage")

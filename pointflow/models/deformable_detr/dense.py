@@ -1,5 +1,7 @@
 """Linear layers and dropout over all of an image's tokens, where a CPU spends most of a step."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -7,13 +9,20 @@ from torch.nn import functional
 _HAS_ONEDNN = (
     torch.backends.mkldnn.is_available() and "AVX" in torch.backends.cpu.get_cpu_capability()
 )
-# With fewer rows, oneDNN's repacking of the weights costs more than it saves.
-_FEWEST_ROWS = 256
+# Below these, oneDNN's repacking of the weights costs more than it saves.
+_FEWEST_ROWS, _FEWEST_VALUES = 256, 2**15
 
 
-def suits_onednn(inputs: Tensor) -> bool:
+def _suits_onednn(inputs: Tensor) -> bool:
     plain = inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return _HAS_ONEDNN and plain
+    return _HAS_ONEDNN and plain and inputs.numel() >= _FEWEST_VALUES
+
+
+def convolve(maps: Tensor, weight: Tensor, bias: Tensor, **geometry: Any) -> Tensor:
+    """`conv2d`, which on one thread would give a 1 x 1 kernel to MKL unless it is dilated."""
+    if weight.shape[2:] == (1, 1) and _suits_onednn(maps):
+        geometry["dilation"] = (2, 1)  # of one pixel, so it changes nothing else
+    return functional.conv2d(maps, weight, bias, **geometry)
 
 
 def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
@@ -22,12 +31,10 @@ def linear(rows: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     torch gives matrix products to MKL, which leaves much of an AMD core idle, and convolutions to
     oneDNN, which does not. So this is a 1 x 1 convolution over an image one pixel high.
     """
-    if not suits_onednn(rows) or rows.numel() < _FEWEST_ROWS * rows.shape[-1]:
+    if not _suits_onednn(rows) or rows.numel() < _FEWEST_ROWS * rows.shape[-1]:
         return functional.linear(rows, weight, bias)
     image = rows.reshape(1, 1, -1, rows.shape[-1]).permute(0, 3, 1, 2)
-    image = torch.mkldnn_convolution(
-        image, weight[..., None, None], bias, (0, 0), (1, 1), (1, 1), 1
-    )
+    image = convolve(image, weight[..., None, None], bias)
     return image.permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1)
 
 
