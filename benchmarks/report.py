@@ -3,7 +3,17 @@
 from benchmarks.timing import Result
 from pointflow.runtime.machine import devices, versions
 
-LIBRARIES = ("torch", "numba", "triton", "scipy", "pykdtree", "open3d", "fpsample")
+LIBRARIES = (
+    "torch",
+    "numba",
+    "triton",
+    "scipy",
+    "pykdtree",
+    "open3d",
+    "fpsample",
+    "shapely",
+    "transformers",
+)
 
 
 def machine() -> None:
