@@ -1,5 +1,6 @@
 """Settings that all experiments share, and those of classification and segmentation."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import (
@@ -11,6 +12,7 @@ from pydantic import (
     model_validator,
 )
 
+from pointflow.config.classes import ClassList
 from pointflow.config.components import Component
 from pointflow.config.models import find_model
 from pointflow.config.scenes import Sampling, SceneAugmentation, SegmentationLoss
@@ -63,8 +65,16 @@ class Experiment(Settings):
     def most_workers(self) -> int:
         return self.train.batch // (self.train.accumulate * self.smallest_batch)
 
+    @property
+    def files(self) -> list[str]:
+        """What training reads besides the shards. DVC trains again when one of them changes."""
+        return []
+
     def check_dataset(self, format: str, where: str) -> None:
         """Refuses settings that a dataset of this format cannot meet."""
+
+    def check_ancestors(self, ancestors: Sequence[tuple[str, "Experiment"]], where: str) -> None:
+        """Refuses to start from these experiments. They have their names, the parent first."""
 
     @model_validator(mode="after")
     def _check_seeds(self) -> Self:
@@ -99,6 +109,7 @@ class ClassificationExperiment(Experiment):
     smallest_batch = 2  # the head's BatchNorm sees one row for each shape
 
     task: str = "classification"
+    leave_out: ClassList = []  # classes that are neither trained on nor scored
     augment: ShapeAugmentation = ShapeAugmentation()
     loss: ClassificationLoss = ClassificationLoss()
     evaluate: ClassificationEvaluation = ClassificationEvaluation()

@@ -226,6 +226,9 @@ MODELS = {
         ),
     },
 }
+for _forms in MODELS.values():
+    if "classification" in _forms:  # a zero-shot experiment's model is its backbone
+        _forms["zero_shot"] = _forms["classification"]
 
 
 def find_model(name: Any, task: str, where: str = "model") -> Component:

@@ -127,6 +127,13 @@ def _add_followup(params: Params, sections: _Sections, lineage: list[str]) -> No
         raise wrong_setting(f"{where}.model.name", problem)
 
 
+def _ancestors(params: Params, experiment: Experiment) -> list[tuple[str, Experiment]]:
+    if experiment.parent is None:
+        return []
+    parent = params.experiments[experiment.parent]
+    return [(experiment.parent, parent), *_ancestors(params, parent)]
+
+
 def _add(params: Params, name: str, entry: dict[str, Any], where: str) -> None:
     dataset = params.datasets.get(str(entry.get("dataset")))
     suited = [task for task, kind in TASKS.items() if dataset and dataset.format in kind.formats]
@@ -140,6 +147,7 @@ def _add(params: Params, name: str, entry: dict[str, Any], where: str) -> None:
         choose(params.datasets, entry["dataset"], f"{where}.dataset")
     experiment = params.experiments[name] = parse_experiment(entry, where)
     experiment.check_dataset(params.datasets[experiment.dataset].format, where)
+    experiment.check_ancestors(_ancestors(params, experiment), where)
     workers = params.workers(experiment)
     workers = 1 if workers == "auto" else workers
     if workers > experiment.most_workers:

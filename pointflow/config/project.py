@@ -24,6 +24,13 @@ class Project:
         lasting = Path(os.environ.get("DVC_ROOT", root)).resolve() / ".pointflow"
         self.checkpoints = lasting / "checkpoints"
         self.mlflow = lasting / "mlflow"
+        self.features = lasting / "features"
+        self.digests = lasting / "digests"
+
+    @classmethod
+    def holding(cls, shards: Path) -> "Project":
+        """The project in which a dataset's shards lie."""
+        return cls(shards.parents[2])
 
     @cached_property
     def params(self) -> Params:

@@ -4,9 +4,12 @@ from pathlib import Path
 
 from ruamel.yaml import YAML
 
-from pointflow.config.plans import all_plans
+from pointflow.config.plans import Plan, all_plans
 from pointflow.config.project import Project
-from pointflow.storage import whole_folder, write_json
+from pointflow.config.settings import wrong_setting
+from pointflow.storage import file_digest, json_digest, whole_folder, write_file, write_json
+
+_HASHED_AT_ONCE = 16 * 2**20  # bytes; a larger file's hash is remembered
 
 
 def plan(project: Project) -> None:
@@ -16,10 +19,32 @@ def plan(project: Project) -> None:
         if not to_come and not _was_ingested(project, name, dataset.path):
             project.raw_folder(name)
     plans = all_plans(project.params)
+    for name, experiment in project.params.experiments.items():
+        if files := {file: _fingerprint(project, name, file, plans) for file in experiment.files}:
+            plans[f"train/{name}"]["files"] = files
     with whole_folder(project.plan) as folder:
         for name, content in plans.items():
             write_json(folder / f"{name}.json", content)
     project.runs.mkdir(exist_ok=True)  # compare depends on it, even with no experiments
+
+
+def _fingerprint(project: Project, experiment: str, file: str, plans: dict[str, Plan]) -> str:
+    """Changes when a file does. A generated one may not exist yet, so its plan stands for it."""
+    path = (project.root / file).resolve()
+    for name in project.params.generated:
+        if path.is_relative_to((project.raw / name).resolve()):
+            return json_digest(plans[f"generate/{name}"])
+    if not path.is_file():
+        section = "followups" if project.params.experiments[experiment].parent else "experiments"
+        problem = f"there is no file {file}. Put it there, or correct the path."
+        raise wrong_setting(f"{section}.{experiment}", problem)
+    status = path.stat()
+    if status.st_size <= _HASHED_AT_ONCE:
+        return file_digest(path)
+    state = [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+    if not (remembered := project.digests / json_digest(state)).exists():
+        write_file(remembered, file_digest(path))
+    return remembered.read_text()
 
 
 def _was_ingested(project: Project, name: str, path: str) -> bool:

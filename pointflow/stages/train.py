@@ -45,7 +45,8 @@ def train(project: Project, name: str) -> None:
         runs=[],
     )
     # A rerun resumes only if nothing that decides the weights has changed.
-    checkpoints = project.checkpoints / name / json_digest([card.settings, inputs])[:16]
+    key = json_digest([card.settings, card.facts, inputs])[:16]
+    checkpoints = project.checkpoints / name / key
 
     with (
         claim(checkpoints, lambda: say(f"Waiting for another training of {name}")) as attempt,

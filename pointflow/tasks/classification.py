@@ -9,12 +9,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
+from pointflow.config.classes import namesakes
 from pointflow.config.experiments import ClassificationExperiment, Experiment
+from pointflow.config.settings import suggest
 from pointflow.data.augment import augment, vote
 from pointflow.data.clouds import Clouds
 from pointflow.data.shapes import Shape, to_shape
 from pointflow.data.shards import Shards
 from pointflow.data.splits import hold_out
+from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics
 from pointflow.tasks.figures import Bars, Confusion, Figure
 from pointflow.tasks.labelling import Labelled, Labelling, logits_and_penalty, several_classes
@@ -40,9 +43,14 @@ class Classification(Labelling):
 
     @classmethod
     def prepare(cls, experiment: Experiment, shards: Shards) -> Facts:
+        assert isinstance(experiment, ClassificationExperiment)
         manifest, first = shards.manifest, shards[0]
+        classes = several_classes(shards, "Check that `path` is the folder of class folders.")
+        left_out = find_classes(experiment.leave_out, shards, "leave_out")
+        if len(classes) - len(left_out) < 2:
+            raise InputError(f"`leave_out` must leave two of the classes of {shards.folder}.")
         return {
-            "classes": several_classes(shards, "Check that `path` is the folder of class folders."),
+            "classes": [name for name in classes if name not in left_out],
             "features": manifest.features,
             "feature_width": sum(first[name][0].size for name in manifest.features),
             "points": manifest.facts.get("points", len(first["xyz"])),
@@ -53,12 +61,10 @@ class Classification(Labelling):
         return {"classes": len(self.classes), "features": self.facts["feature_width"]}
 
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
-        training, given = shards.rows("train"), shards.rows("validation")
-        if len(given):
-            return training, given
-        names, labels = (shards.column(key)[training].tolist() for key in ("name", "label"))
-        held = hold_out(names, labels, self.experiment.train.validation, "validation")
-        return training[~held], training[held]
+        return split_rows(shards, self.classes, self.experiment.train.validation)
+
+    def test_samples(self, shards: Shards) -> np.ndarray:
+        return rows_of(shards, self.classes, "test")
 
     def batch(
         self, shards: Shards, samples: np.ndarray, randoms: Sequence[np.random.Generator]
@@ -134,8 +140,7 @@ class Classification(Labelling):
     def predict(
         self, model: nn.Module, cloud: "Cloud", name: str, device: torch.device
     ) -> Prediction:
-        facts = self.facts
-        shape = to_shape(cloud, name, facts["points"], "normal" in facts["features"], facts["up"])
+        facts, shape = self.facts, shape_for(self.facts, cloud, name)
         logits = self._logits(model, [shape], 1, device)[0] / facts.get("temperature", 1.0)
         probabilities = dict(zip(self.classes, logits.softmax(dim=0).tolist(), strict=True))
         label = max(probabilities, key=probabilities.__getitem__)
@@ -144,7 +149,8 @@ class Classification(Labelling):
     def _read(self, shards: Shards, samples: np.ndarray) -> tuple[list[Shape], Tensor]:
         rows = [shards[sample] for sample in samples]
         shapes = [{key: row[key] for key in ("xyz", *self.facts["features"])} for row in rows]
-        return shapes, torch.tensor([row["label"] for row in rows])
+        names = [shards.manifest.classes[row["label"]] for row in rows]
+        return shapes, torch.tensor([self.classes.index(name) for name in names])
 
     def _logits(
         self, model: nn.Module, shapes: list[Shape], votes: int, device: torch.device
@@ -157,3 +163,38 @@ class Classification(Labelling):
                 logits_and_penalty(model, Clouds.pack(views, self.facts["features"]).to(device))[0]
             )
         return torch.stack(ballots).mean(dim=0).double().cpu()
+
+
+def shape_for(facts: Facts, cloud: "Cloud", name: str) -> Shape:
+    """A cloud, prepared as the shapes were on which the classifier with these facts trained."""
+    return to_shape(cloud, name, facts["points"], "normal" in facts["features"], facts["up"])
+
+
+def find_classes(names: list[str], shards: Shards, key: str) -> list[str]:
+    """The classes that a setting names, as the dataset spells them."""
+    classes, found = shards.manifest.classes, []
+    for name in names:
+        if not (alike := [(name, name)] if name in classes else namesakes([name], classes)):
+            raise InputError(
+                f"`{key}` names `{name}`, which is no class of {shards.folder}. "
+                f"{suggest(name, classes)}"
+            )
+        found.append(alike[0][1])
+    return list(dict.fromkeys(found))
+
+
+def split_rows(
+    shards: Shards, classes: list[str], fraction: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """The classes' rows to train on, and to validate on."""
+    training, given = (rows_of(shards, classes, split) for split in ("train", "validation"))
+    if len(given):
+        return training, given
+    names, labels = (shards.column(key)[training].tolist() for key in ("name", "label"))
+    held = hold_out(names, labels, fraction, "validation")
+    return training[~held], training[held]
+
+
+def rows_of(shards: Shards, classes: list[str], split: str) -> np.ndarray:
+    rows, wanted = shards.rows(split), np.isin(shards.manifest.classes, classes)
+    return rows[wanted[shards.column("label")[rows]]]

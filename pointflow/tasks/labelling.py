@@ -32,19 +32,24 @@ class Labelling(Task):
             # Whatever changes shape with the number of classes starts afresh.
             wider = self.build_model(classes=len(self.classes) + 1).state_dict()
             weights = weights | {key: own[key] for key in own if own[key].shape != wider[key].shape}
-        for key in sorted(own.keys() | weights.keys()):
-            if key not in own or key not in weights or own[key].shape != weights[key].shape:
-                raise InputError(
-                    f"The weights of {self.experiment.parent} do not fit this model, at {key}. "
-                    "A follow-up needs its parent's widths, depths and input features."
-                )
-        model.load_state_dict(weights)
+        load_fitting(model, weights, self.experiment.parent)
 
     def confusion(self, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """Counts by (true, predicted) class. A true label of -1 is left out."""
         count, known = len(self.classes), truth >= 0
         pairs = truth[known].astype(np.int64) * count + predicted[known]
         return np.bincount(pairs, minlength=count**2).reshape(count, count)
+
+
+def load_fitting(model: nn.Module, weights: Weights, parent: str | None) -> None:
+    own = model.state_dict()
+    for key in sorted(own.keys() | weights.keys()):
+        if key not in own or key not in weights or own[key].shape != weights[key].shape:
+            raise InputError(
+                f"The weights of {parent} do not fit this model, at {key}. "
+                "A follow-up needs its parent's widths, depths and input features."
+            )
+    model.load_state_dict(weights)
 
 
 def several_classes(shards: Shards, mend: str) -> list[str]:

@@ -1,7 +1,7 @@
 """What the loop and the stages ask of a task. They know none by name."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from os import PathLike
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
@@ -13,13 +13,16 @@ from pointflow.config.experiments import Experiment
 from pointflow.data.formats import Cloud, read
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
-from pointflow.records import Facts, Metrics
+from pointflow.records import Facts, Metrics, Run
 from pointflow.tasks.figures import Figure
 
 Weights = dict[str, Tensor]
 
 # Metric state. Its values merge with `+`: arrays and numbers add up, and lists join.
 Tally = dict[str, Any]
+
+# Trains the present seed with these further facts, and keeps only the record of it.
+Trial = Callable[[Facts], Run]
 
 
 class Term(NamedTuple):
@@ -35,6 +38,8 @@ class Batch(Protocol):
 
 class Task(ABC):
     headline: ClassVar[str]  # the metric that ranks epochs and experiments; higher is better
+    # Whether the loss is no sum over samples. Every worker then takes the whole step, in one pass.
+    couples_samples: ClassVar[bool] = False
 
     def __init__(self, experiment: Experiment, facts: Facts) -> None:
         """`facts` are what `prepare` found and, once trained, what `calibrate` chose."""
@@ -79,7 +84,19 @@ class Task(ABC):
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         """The samples to train on and to validate on. Neither holds a test sample."""
 
+    def tune(self, trial: Trial, seed: int) -> Facts:
+        """Further facts for a seed, chosen by the validation scores of trial runs."""
+        return {}
+
+    def adapt(self, model: nn.Module, shards: Shards) -> None:  # noqa: B027 (optional)
+        """Lets a starting model, on its device, see the training data before the first step."""
+
     # Training
+
+    @property
+    def epochs(self) -> int:
+        """Where training stops. The schedules still span `train.epochs`."""
+        return self.experiment.train.epochs
 
     @abstractmethod
     def batch(

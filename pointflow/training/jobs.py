@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import safetensors.torch
@@ -9,8 +10,9 @@ import torch
 from torch import nn
 
 from pointflow.data.shards import Shards
-from pointflow.records import Run
-from pointflow.tasks.task import Tally, Task
+from pointflow.records import Facts, Run
+from pointflow.storage import json_digest
+from pointflow.tasks.task import Tally, Task, Weights
 from pointflow.training.events import Notify, Progress
 from pointflow.training.loop import Loop
 from pointflow.training.model_folder import SavedModel
@@ -32,12 +34,21 @@ class TrainingJob:
         for number, seed in enumerate(self.task.experiment.all_seeds):
             run = Run(id=f"{self.attempt}-{seed}", seed=seed, started_ms=time.time_ns() // 10**6)
             run.facts = self.task.run_facts(self.shards, number)
-            task = self.task.with_facts(run.facts)
-            model = initial_model(task, self.parent, seed)
-            checkpoint = self.checkpoints / run.weights_file
-            run, weights = Loop(task, model, self.shards, run, checkpoint, team, notify).fit()
+            run.facts |= self.task.with_facts(run.facts).tune(partial(self._try, run, team), seed)
+            run, weights = self._fit(run, run.weights_file, team, notify)
             trained.append((run, safetensors.torch.save(weights)))
         return trained
+
+    def _try(self, run: Run, team: Team, facts: Facts) -> Run:
+        trial = run.model_copy(update={"facts": run.facts | facts}, deep=True)
+        file = f"trial-{json_digest(facts)[:16]}-{run.weights_file}"
+        return self._fit(trial, file, team, lambda event: None)[0]
+
+    def _fit(self, run: Run, checkpoint: str, team: Team, notify: Notify) -> tuple[Run, Weights]:
+        task = self.task.with_facts(run.facts)
+        model = initial_model(task, self.parent, run.seed)
+        path = self.checkpoints / checkpoint
+        return Loop(task, model, self.shards, run, path, team, notify).fit()
 
 
 def initial_model(task: Task, parent: SavedModel | None, seed: int) -> nn.Module:

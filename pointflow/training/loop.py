@@ -43,6 +43,7 @@ class Loop:
         self.settings = task.experiment.train
         self.model = model.to(team.device)
         self.stepper = Stepper(task, self.model, team)
+        task.adapt(self.model, shards)
         training, self.validation = task.split(shards)
         self.sampler = Sampler(training, self.settings.batch, run.seed)
         self.position = Position(run=run)
@@ -55,7 +56,7 @@ class Loop:
 
     def fit(self) -> tuple[Run, Weights]:
         per_epoch = self.sampler.steps_per_epoch
-        steps = range(self.position.step, per_epoch * self.settings.epochs)
+        steps = range(self.position.step, per_epoch * self.task.epochs)
         self.notify(self.run.model_copy(deep=True))
         self.notify(Progress(self.run.seed, steps.start, steps.stop))
         self.model.train()
@@ -90,14 +91,16 @@ class Loop:
 
     def _passes(self, step: int) -> list[Pass]:
         """This worker's parts of a step."""
-        each = self.settings.accumulate
-        parts = np.array_split(self.sampler.step_samples(step), self.team.size * each)
+        each, size, rank = self.settings.accumulate, self.team.size, self.team.rank
+        if self.task.couples_samples:
+            each, size, rank = 1, 1, 0
+        parts = np.array_split(self.sampler.step_samples(step), size * each)
         return [
             (
                 self.task.batch(self.shards, parts[part], self.sampler.randoms(step, parts[part])),
                 self.sampler.torch_seed(step, part),
             )
-            for part in range(self.team.rank * each, (self.team.rank + 1) * each)
+            for part in range(rank * each, (rank + 1) * each)
         ]
 
     def _within_memory(self, passes: list[Pass]) -> list[Pass]:

@@ -36,7 +36,7 @@ class ShapeFolders(Dataset):
         for file in files:
             if file in usable and (place := self._place(file, splits_lead)):
                 found.append((place[0], Source(self.path / file, file.as_posix(), place[1])))
-            else:
+            elif file.suffix != ".vec":  # class vectors may lie beside the classes
                 skipped.append(file)
         classes = sorted({class_name for class_name, _ in found})
         self._check_layout(classes, skipped)

@@ -1,10 +1,11 @@
-"""The furniture as OFF meshes in ModelNet's layout."""
+"""The furniture as OFF meshes in ModelNet's layout, with its attributes beside them."""
 
 from pathlib import Path
 
 import numpy as np
 
 from pointflow.config.datasets import GeneratedSettings
+from pointflow.data.demo.attributes import write_attributes
 from pointflow.data.demo.furniture import CLASSES
 from pointflow.data.formats import write_off
 
@@ -18,4 +19,5 @@ def write_meshes(folder: Path, settings: GeneratedSettings) -> int:
             path = folder / name / split / f"{name}_{number:04}.off"
             path.parent.mkdir(parents=True, exist_ok=True)
             write_off(path, *piece.mesh())
+    write_attributes(folder / "attributes.vec")
     return len(CLASSES) * len(splits)

@@ -1,0 +1,107 @@
+"""Which classes are seen and which unseen, their vectors, and that the two are truly apart."""
+
+from collections.abc import Iterator
+
+from pointflow.config.project import Project
+from pointflow.config.settings import suggest
+from pointflow.config.zero_shot import ZeroShotExperiment
+from pointflow.data.shards import Shards
+from pointflow.data.word_vectors import class_vectors
+from pointflow.errors import InputError
+from pointflow.records import Facts, ModelCard
+from pointflow.storage import json_digest
+from pointflow.tasks.classification import find_classes, rows_of
+
+_FEWEST_TO_FOLD = 4  # two to hold out, and two to train on
+
+
+def class_facts(experiment: ZeroShotExperiment, shards: Shards) -> Facts:
+    """`classes` are the seen ones, and then the unseen."""
+    project = Project.holding(shards.folder)
+    lineage = list(_lineage(project, str(experiment.parent)))
+    backbone = lineage[0]
+    seen_shards = open_seen(shards, backbone.settings["dataset"], backbone.provenance["data_hash"])
+    unseen = find_classes(experiment.unseen, shards, "unseen")
+    extra = find_classes(experiment.tuning.classes, seen_shards, "tuning.classes")
+    for card in lineage:
+        if learnt := experiment.shared(
+            [*unseen, *experiment.unseen, *extra], card.facts["classes"]
+        ):
+            raise InputError(
+                f"{card.name} has trained on `{learnt[0][1]}`, so `{learnt[0][0]}` is not new to "
+                f"the backbone. Add it to the `leave_out` of {card.name}, and train that again."
+            )
+    seen = [*backbone.facts["classes"], *extra]
+    if experiment.tunes and not extra and len(seen) < _FEWEST_TO_FOLD:
+        raise InputError(
+            f"{backbone.name} has {len(seen)} classes, and holding some out needs "
+            f"{_FEWEST_TO_FOLD}. Add classes, or set tuning.folds to 0."
+        )
+    _check_shapes(seen_shards, seen, shards, unseen)
+    return {
+        "classes": [*seen, *unseen],
+        "seen": len(seen),
+        "tuning_classes": extra,
+        "vectors": _vectors(experiment, [*seen, *unseen], project),
+        "backbone": backbone.facts,
+        "seen_dataset": backbone.settings["dataset"],
+        "seen_hash": seen_shards.digest,
+    }
+
+
+def open_seen(shards: Shards, dataset: str, digest: str) -> Shards:
+    """The backbone's shards, which lie beside those of the unseen shapes or are the same."""
+    seen = shards if shards.folder.name == dataset else Shards(shards.folder.with_name(dataset))
+    if seen.digest != digest:
+        raise InputError(
+            f"{seen.folder} has changed since the backbone was trained. "
+            "Train the backbone again, and then its follow-ups."
+        )
+    return seen
+
+
+def _lineage(project: Project, name: str) -> Iterator[ModelCard]:
+    """The backbone as it was trained, and then its ancestors. params.yaml may have moved on."""
+    card = ModelCard.read(project.model(name))
+    yield card
+    while parent := card.settings["from"]:
+        child, card = card, ModelCard.read(project.model(parent))
+        if (
+            json_digest([run.weights_sha256 for run in card.runs])
+            != child.provenance["parent_hash"]
+        ):
+            raise InputError(
+                f"{child.name} started from an earlier {parent}, whose classes are no longer "
+                f"known. Run `pointflow train {child.name}`."
+            )
+        yield card
+
+
+def _check_shapes(seen_shards: Shards, seen: list[str], shards: Shards, unseen: list[str]) -> None:
+    ours, theirs = (
+        (each.manifest.facts.get("points"), each.manifest.features)
+        for each in (shards, seen_shards)
+    )
+    if ours != theirs:
+        raise InputError(
+            f"The shapes of {shards.folder} and {seen_shards.folder} differ in their points and "
+            f"features: {ours} and {theirs}. Give both datasets the same `points` and `normals`."
+        )
+    for where, classes, kind in ((seen_shards, seen, "seen"), (shards, unseen, "unseen")):
+        if not len(rows_of(where, classes, "test")):
+            raise InputError(f"{where.folder} has no test shapes of the {kind} classes. Add some.")
+
+
+def _vectors(experiment: ZeroShotExperiment, classes: list[str], project: Project) -> list:
+    for name in experiment.words.keys() - classes:
+        raise InputError(f"`words` has `{name}`, which is not a class. {suggest(name, classes)}")
+    words = [experiment.words.get(name, name) for name in classes]
+    vectors = class_vectors(words, experiment.vectors, project.root)
+    owners: dict[bytes, str] = {}
+    for name, vector in zip(classes, vectors, strict=True):
+        if (other := owners.setdefault(vector.tobytes(), name)) != name:
+            raise InputError(
+                f"`{other}` and `{name}` have the same vector, so they are one class to the model. "
+                "Give one of them another word under `words`, or leave it out."
+            )
+    return vectors.round(8).tolist()

@@ -1,0 +1,270 @@
+"""The zero-shot task. A sample is a row of a table of features, not of the shards."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from os import PathLike, fspath
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pointflow.config.experiments import Experiment
+from pointflow.config.zero_shot import VectorFile, ZeroShotExperiment
+from pointflow.data.clouds import Clouds
+from pointflow.data.shards import Shards
+from pointflow.data.word_vectors import class_vectors, unit
+from pointflow.errors import InputError
+from pointflow.models.projection import Projector
+from pointflow.records import Facts, Metrics
+from pointflow.tasks.classification import rows_of, shape_for, split_rows
+from pointflow.tasks.figures import Figure
+from pointflow.tasks.labelling import load_fitting
+from pointflow.tasks.task import Tally, Task, Term, Trial, Weights
+from pointflow.tasks.zero_shot import scores, tuning
+from pointflow.tasks.zero_shot.classes import class_facts, open_seen
+from pointflow.tasks.zero_shot.features import FeatureStore
+from pointflow.tasks.zero_shot.skewness import cosines, histogram, skewness
+
+if TYPE_CHECKING:
+    from pointflow.data.formats import Cloud
+
+
+@dataclass(frozen=True)
+class Match:
+    label: str
+    scores: dict[str, float]  # each class's cosine, less β for a seen one
+
+
+class Described(NamedTuple):
+    features: Tensor  # (N, width), normalised
+    labels: Tensor  # (N,) rows of `words`
+    words: Tensor  # (classes, word width)
+
+    def to(self, device: torch.device) -> "Described":
+        return Described(*(each.to(device, non_blocking=True) for each in self))
+
+
+@dataclass
+class _Shared:
+    """What all of an experiment's trials and seeds would otherwise open again."""
+
+    store: FeatureStore | None = None
+    seen: Shards | None = None
+    rows: tuple[np.ndarray, np.ndarray] | None = None
+    vectors: dict[str, np.ndarray] = field(default_factory=dict)  # looked up for `predict`
+
+
+class ZeroShot(Task):
+    """In a trial, the fact `held_out` names the seen classes that play the unseen ones."""
+
+    headline = "unseen_accuracy"
+    couples_samples = True
+    experiment: ZeroShotExperiment
+
+    def __init__(self, experiment: Experiment, facts: Facts) -> None:
+        super().__init__(experiment, facts)
+        self._shared = _Shared()
+        self._tables: dict[bool, tuple[Tensor, Tensor]] = {}  # by `testing`: features and labels
+        self.classes, self.seen = facts["classes"], facts["seen"]
+        if held_out := facts.get("held_out"):
+            kept = [name for name in self.classes[: self.seen] if name not in held_out]
+            self.classes, self.seen = [*kept, *held_out], len(kept)
+
+    def with_facts(self, facts: Facts) -> Self:
+        task = super().with_facts(facts)
+        task._shared = self._shared
+        return task
+
+    @cached_property
+    def words(self) -> Tensor:
+        vectors = dict(zip(self.facts["classes"], self.facts["vectors"], strict=True))
+        return torch.tensor([vectors[name] for name in self.classes])
+
+    @property
+    def beta(self) -> float:
+        fixed = self.experiment.beta
+        return self.facts.get("beta", 0.0) if fixed == "auto" else fixed
+
+    @property
+    def epochs(self) -> int:
+        return self.facts.get("epochs", super().epochs)
+
+    @classmethod
+    def prepare(cls, experiment: Experiment, shards: Shards) -> Facts:
+        assert isinstance(experiment, ZeroShotExperiment)
+        return class_facts(experiment, shards)
+
+    def model_arguments(self) -> dict[str, Any]:
+        backbone = self.facts["backbone"]
+        return {"classes": len(backbone["classes"]), "features": backbone["feature_width"]}
+
+    def build_model(self, **overrides: Any) -> Projector:
+        backbone, settings = super().build_model(**overrides), self.experiment
+        return Projector(backbone, self.words.shape[1], settings.features, settings.projection)
+
+    def inherit(self, model: Any, weights: Weights, parent: Facts) -> None:
+        load_fitting(model.backbone, weights, self.experiment.parent)
+
+    def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
+        """A trial validates on the held-out classes, and on a share of the others' shapes."""
+        seen, rows, validating = self._training_rows(shards)
+        if "held_out" in self.facts:
+            validating |= self._labels(seen, rows).numpy() >= self.seen
+        else:
+            validating[:] = False
+        return np.flatnonzero(~validating), np.flatnonzero(validating)
+
+    def tune(self, trial: Trial, seed: int) -> Facts:
+        settings = self.experiment
+        if not settings.tunes:
+            return {}
+        folds = [self.facts["tuning_classes"]]
+        if not folds[0]:
+            folds = tuning.draw_folds(self.classes[: self.seen], settings.tuning.folds, seed)
+        return tuning.choose(trial, folds, settings.loss.skewness) | (
+            {} if settings.beta == "auto" else {"beta": settings.beta}
+        )
+
+    def adapt(self, model: Any, shards: Shards) -> None:
+        seen, rows, _ = self._training_rows(shards)
+        features, labels = self._store.features(model, seen, rows), self._labels(seen, rows)
+        training = self.split(shards)[0]
+        model.fit_normalisation(features[training], labels[training])
+        self._keep_table(False, model, features, labels)
+
+    def batch(
+        self, shards: Shards, samples: np.ndarray, randoms: Sequence[np.random.Generator]
+    ) -> Described:
+        features, labels = self._tables[False]
+        return Described(features[samples], labels[samples], self.words[: self.seen])
+
+    def loss(self, model: nn.Module, batch: Described) -> dict[str, Term]:
+        settings, prototypes = self.experiment.loss, model(batch.words).float()
+        distances = (batch.features - prototypes.index_select(0, batch.labels)).square().sum()
+        terms = {"distance": Term(distances, len(batch.labels))}
+        if max(settings.skewness):  # so that seeds which chose differently have the same curves
+            logits = cosines(batch.features, prototypes) / settings.temperature
+            weight = self.facts.get("weight", settings.skewness[0])
+            terms["skewness"] = Term(weight * skewness(histogram(logits, settings.counts)), 1)
+        return terms
+
+    def test_samples(self, shards: Shards) -> np.ndarray:
+        return np.arange(sum(len(rows) for _, rows in self._test_rows(shards)))
+
+    def tally(
+        self, model: Any, shards: Shards, samples: np.ndarray, device: torch.device, testing: bool
+    ) -> Tally:
+        if testing and True not in self._tables:
+            parts = self._test_rows(shards)
+            found = [self._store.features(model, where, rows) for where, rows in parts]
+            labelled = [self._labels(where, rows) for where, rows in parts]
+            self._keep_table(True, model, torch.cat(found), torch.cat(labelled))
+        features, labels = self._tables[testing]
+        similar = cosines(features[samples], model(self.words.to(device)).cpu())
+        return scores.count(similar.numpy(), labels[samples].numpy(), self.seen, self.beta)
+
+    def metrics(self, tally: Tally) -> Metrics:
+        return scores.metrics(tally) | (scores.best_beta(tally) if "held_out" in self.facts else {})
+
+    def per_class(self, tally: Tally) -> dict[str, Metrics]:
+        return scores.per_class(tally, self.classes)
+
+    def figures(self, tally: Tally) -> dict[str, Figure]:
+        return scores.figures(tally, self.classes)
+
+    def scored(self, tally: Tally) -> str:
+        seen, unseen = (part.sum() for part in np.split(tally["sizes"], [self.seen]))
+        return f"{unseen:,} unseen test samples (beside {seen:,} seen ones)"
+
+    def protocol(self) -> str:
+        files = " and ".join(Path(file.path).name for file in self.experiment.vectors)
+        return (
+            f"inductive, {self.seen} seen and {len(self.classes) - self.seen} unseen classes, "
+            f"{self.facts['backbone']['points']} points, means over samples, vectors from {files}"
+        )
+
+    def predict(
+        self,
+        model: Any,
+        cloud: "Cloud",
+        name: str,
+        device: torch.device,
+        classes: Sequence[str] | Mapping[str, Any] | None = None,
+        vectors: str | PathLike[str] | dict[str, Any] | None = None,
+    ) -> Match:
+        """`classes` maps names to vectors, or lists names: the model's own, or any in `vectors`."""
+        names = list(self.classes if classes is None else classes)
+        if not names or isinstance(classes, str):
+            raise InputError("`classes` should list class names, or map them to their vectors.")
+        given = classes if isinstance(classes, Mapping) else self._look_up(names, vectors)
+        words = [unit(np.asarray(given[each], np.float64), each) for each in names]
+        if wrong := {word.shape for word in words} - {(self.words.shape[1],)}:
+            raise InputError(
+                f"The model takes vectors of width {self.words.shape[1]}, not of shape "
+                f"{wrong.pop()}. Use the embedding that it was trained with."
+            )
+        backbone = self.facts["backbone"]
+        clouds = Clouds.pack([shape_for(backbone, cloud, name)], backbone["features"])
+        feature = model.normalised(model.extract(clouds.to(device)))
+        similar = cosines(feature, model(torch.from_numpy(np.array(words)).to(feature)))
+        seen = dict(self.experiment.shared(names, self.classes[: self.seen]))
+        found = {
+            each: cosine - self.beta * (each in seen)
+            for each, cosine in zip(names, similar[0].tolist(), strict=True)
+        }
+        return Match(max(found, key=found.__getitem__), found)
+
+    def _look_up(
+        self, names: list[str], vectors: str | PathLike[str] | dict[str, Any] | None
+    ) -> dict[str, np.ndarray]:
+        known = dict(zip(self.classes, self.words.numpy(), strict=True))
+        if not (new := [name for name in names if name not in known]):
+            return known
+        if vectors is None:
+            raise InputError(
+                f"The model has no vector for `{new[0]}`. Pass `vectors`, a file to look it up in."
+            )
+        values = vectors if isinstance(vectors, dict) else {"path": vectors}
+        paths = {key: fspath(each) for key, each in values.items() if isinstance(each, PathLike)}
+        file = VectorFile.parse(values | paths, "vectors")
+        if (key := repr((new, file))) not in self._shared.vectors:
+            self._shared.vectors[key] = class_vectors(new, [file], Path())
+        return known | dict(zip(new, self._shared.vectors[key], strict=True))
+
+    @property
+    def _store(self) -> FeatureStore:
+        self._shared.store = self._shared.store or FeatureStore(self.experiment)
+        return self._shared.store
+
+    def _seen_shards(self, shards: Shards) -> Shards:
+        if self._shared.seen is None:
+            facts = self.facts
+            self._shared.seen = open_seen(shards, facts["seen_dataset"], facts["seen_hash"])
+        return self._shared.seen
+
+    def _training_rows(self, shards: Shards) -> tuple[Shards, np.ndarray, np.ndarray]:
+        """All the seen classes' shapes short of the test split, and which of them validate."""
+        seen, classes = self._seen_shards(shards), self.facts["classes"][: self.facts["seen"]]
+        fraction = self.experiment.train.validation
+        self._shared.rows = self._shared.rows or split_rows(seen, classes, fraction)
+        training, validation = self._shared.rows
+        rows = np.union1d(training, validation)
+        return seen, rows, np.isin(rows, validation)
+
+    def _test_rows(self, shards: Shards) -> list[tuple[Shards, np.ndarray]]:
+        sides = (
+            (self._seen_shards(shards), self.classes[: self.seen]),
+            (shards, self.classes[self.seen :]),
+        )
+        return [(where, rows_of(where, classes, "test")) for where, classes in sides]
+
+    def _labels(self, shards: Shards, rows: np.ndarray) -> Tensor:
+        labels = {name: label for label, name in enumerate(self.classes)}
+        by_stored = torch.tensor([labels.get(name, -1) for name in shards.manifest.classes])
+        return by_stored[shards.column("label")[rows]]
+
+    def _keep_table(self, testing: bool, model: Projector, raw: Tensor, labels: Tensor) -> None:
+        self._tables[testing] = model.normalised(raw.to(model.centre.device)).cpu(), labels
