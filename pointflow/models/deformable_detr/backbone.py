@@ -3,16 +3,14 @@
 from itertools import pairwise
 from typing import Any, Self
 
-import timm
 import torch
 from timm.models import FeatureListNet
 from timm.models.resnet import BasicBlock, Bottleneck
 from torch import Tensor, nn
 
 from pointflow.config.deformable_detr import Architecture
-from pointflow.config.settings import suggest, wrong_setting
+from pointflow.models.backbones import feature_maps, imagenet_weights
 from pointflow.models.deformable_detr.dense import convolve
-from pointflow.models.deformable_detr.hub import WEIGHTS, download
 
 # In these, a BatchNorm that is declared right after a convolution also runs right after it.
 _RUN_IN_ORDER = (nn.Sequential, FeatureListNet, BasicBlock, Bottleneck)
@@ -23,7 +21,7 @@ class Backbone(nn.Module):
     def __init__(self, settings: Architecture) -> None:
         super().__init__()
         self.settings = settings
-        self.body = _create(settings)
+        self.body = feature_maps(**self._choice)
         self.channels: list[int] = self.body.feature_info.channels()
         if settings.pretrained:
             _freeze_first_stage(self.body)
@@ -45,37 +43,14 @@ class Backbone(nn.Module):
         return self
 
     def load_pretrained(self) -> None:
-        name = self.settings.backbone
-        mend = "To train from scratch, set model.pretrained to false."
-        published = timm.get_pretrained_cfg(name)
-        if not (published and published.hf_hub_id):
-            raise wrong_setting("model.backbone", f"timm has no weights for {name}. {mend}")
-        # Given a file, timm cannot fall back on a pickle.
-        source = {"file": str(download(published.hf_hub_id, WEIGHTS, mend))}
-        trained = _create(self.settings, pretrained=True, pretrained_cfg_overlay=source)
-        self.body.load_state_dict(trained.state_dict())
+        self.body.load_state_dict(imagenet_weights(**self._choice))
 
-
-def _create(settings: Architecture, **options: Any) -> Any:
-    name, stages, where = settings.backbone, settings.backbone_levels, "model.backbone"
-    if not timm.is_model(name):
-        hint = suggest(name, timm.list_models())
-        hint = hint if hint.startswith("Did") else "`timm.list_models()` gives its names."
-        raise wrong_setting(where, f"timm has no `{name}`. {hint}")
-    if settings.dilation:
-        options["output_stride"] = 16
-    try:
-        body: Any = timm.create_model(
-            name, features_only=True, out_indices=tuple(range(-stages, 0)), **options
-        )
-    except (RuntimeError, TypeError, AssertionError, IndexError, ValueError) as error:
-        wanted = f"{stages} feature maps" + " with `dilation`" * settings.dilation
-        problem = f"timm cannot give {wanted} of {name} ({error!r}). Choose another backbone."
-        raise wrong_setting(where, problem) from None
-    if body.pretrained_cfg.get("fixed_input_size"):
-        problem = f"{name} takes images of one size only. Choose a convolutional backbone."
-        raise wrong_setting(where, problem)
-    return body
+    @property
+    def _choice(self) -> dict[str, Any]:
+        settings = self.settings
+        dilated = {"output_stride": 16} if settings.dilation else {}
+        stages = tuple(range(-settings.backbone_levels, 0))
+        return {"name": settings.backbone, "section": "model", "out_indices": stages, **dilated}
 
 
 def _freeze_first_stage(body: Any) -> None:

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from pointflow.config.deformable_detr import Architecture
 from pointflow.errors import InputError
-from pointflow.models.deformable_detr.hub import CONFIG, WEIGHTS, checkpoint_file
 from pointflow.models.deformable_detr.renaming import rename
+from pointflow.models.hub import CONFIG, WEIGHTS, checkpoint_file
 
 # Each of our settings, and the keys that hold it. Both libraries have the same defaults.
 _KEYS = {

@@ -66,7 +66,7 @@ class DeepLab(nn.Module):
         self.settings, width, half = settings, settings.width, -(-settings.width // 2)
         self.resnet = feature_maps(
             settings.backbone,
-            "model.image.backbone",
+            "model.image",
             in_chans=channels,
             output_stride=8,
             out_indices=_STAGES,
