@@ -65,7 +65,7 @@ class Detection2dTraining(TrainSettings):
     lr: PositiveFloat = 0.0002
     clip: PositiveFloat | None = 0.1
     groups: list[ParameterGroup] | None = None  # type: ignore[assignment]  # the task's choice
-    pixels: PositiveInt | None = 2 * _SHORT * _LONG  # in one pass, padding included
+    pixels: PositiveInt | None = 2 * _LONG**2  # in one pass: a wide and a tall image, padded
 
     @model_validator(mode="before")
     @classmethod

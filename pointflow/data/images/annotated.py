@@ -64,4 +64,4 @@ def to_corners(boxes: np.ndarray) -> np.ndarray:
 def clip(corners: np.ndarray, size: Size) -> tuple[np.ndarray, np.ndarray]:
     """The corners within an image, and a mask of the boxes that keep some area."""
     corners = corners.clip(0, np.tile(size, 2))
-    return corners, (corners[:, 2:] > corners[:, :2]).all(axis=1)
+    return corners, (corners[:, 2] > corners[:, 0]) & (corners[:, 3] > corners[:, 1])

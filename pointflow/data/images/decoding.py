@@ -29,7 +29,7 @@ def check(data: bytes, name: str) -> Header:
         size, mode = image.size, image.mode
         image.draft(None, (1, 1))  # a JPEG then decodes at an eighth of its size
         image.load()
-        orientation = image.getexif().get(ExifTags.Base.Orientation)
+        orientation = image.getexif().get(ExifTags.Base.Orientation, 1)
     return Header(size, mode, int(orientation) if orientation in range(1, 9) else 1)
 
 

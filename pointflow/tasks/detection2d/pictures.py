@@ -11,7 +11,9 @@ _SIDE = 400  # pixels at most, which keeps the report small
 _EDGES = np.array([[0, 1, 2, 1], [2, 1, 2, 3], [2, 3, 0, 3], [0, 3, 0, 1]]).reshape(4, 2, 2)
 
 
-def side_by_side(image: AnnotatedImage, found: Found, threshold: float) -> list[Picture]:
+def side_by_side(
+    image: AnnotatedImage, found: Found, classes: list[str], threshold: float
+) -> list[Picture]:
     size = fitted(image.size, min(_SIDE, *image.size), _SIDE)
     pixels, scale = resized(image.decode(), size), np.tile(np.divide(size, image.size), 2)
     corners, labels = image.annotations.learnable(image.size)
@@ -21,7 +23,7 @@ def side_by_side(image: AnnotatedImage, found: Found, threshold: float) -> list[
     ]
     corners = clip(to_corners(found.boxes), image.size)[0] * scale
     detected = [
-        Outline(box[_EDGES], label, f"{score:.2f}")
+        Outline(box[_EDGES], label, f"{classes[label]} {score:.2f}")
         for box, label, score in zip(corners, found.labels.tolist(), found.scores, strict=True)
         if score >= threshold
     ]

@@ -136,7 +136,8 @@ class Detection2d(Labelling):
         ):
             tally["outcomes"].append(Outcome(int(row), image.annotations, found))
             if testing and row in self.facts["pictured"]:
-                tally["pictures"].append((row, side_by_side(image, found, self._threshold)))
+                pictures = side_by_side(image, found, self.classes, self._threshold)
+                tally["pictures"].append((row, pictures))
         return tally
 
     def metrics(self, tally: Tally) -> Metrics:

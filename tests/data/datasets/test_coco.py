@@ -117,7 +117,7 @@ def test_odd_ids_and_harmless_defects(raw, capsys):
     assert shards[0]["boxes"][:2].tolist() == [[2, 3, 6, 6], [5, 5, 0, 3]]
     assert shards[0]["crowds"].tolist() == [False, False, False, True]
     assert shards[2]["areas"].tolist() == [12] and shards[1]["boxes"].shape == (0, 4)
-    for words in ("not listed: 1", "`area`: 1", "`bbox`: 1", "not trained on: 2"):
+    for words in ("not listed: 1", "`area`: 1", "`bbox`: 1", "their image: 1", "not trained on: 2"):
         assert words in said
 
 

@@ -14,7 +14,7 @@ from pointflow.config.coco import CocoSettings
 from pointflow.data.datasets import Dataset, Source, Survey
 from pointflow.data.datasets.coco.annotation_file import AnnotationFile, Listed, read_annotations
 from pointflow.data.datasets.coco.layout import Layout
-from pointflow.data.images.annotated import AnnotatedImage, Annotations
+from pointflow.data.images.annotated import AnnotatedImage, Annotations, clip, to_corners
 from pointflow.data.images.decoding import Header, Size, check
 from pointflow.data.images.splits import hold_out_images
 from pointflow.data.repairs import Repair, summarise
@@ -66,7 +66,7 @@ class Coco(Dataset):
             )
         ids = {split: file.categories or labelled[0].categories for split, file in files.items()}
         facts = {"rows": "images", "origins": origins, "category_ids": ids}
-        return Survey(sources, classes, facts=facts, notes=notes)
+        return Survey([*sources], classes, facts=facts, notes=notes)
 
     def rows(self, source: Source) -> Iterator[Row | Repair]:
         assert isinstance(source, ImageSource)
@@ -76,9 +76,12 @@ class Coco(Dataset):
         encoded, code = np.frombuffer(data, np.uint8), json.dumps(source.listed.id)
         row = AnnotatedImage(source.name, code, encoded, turn, size, annotations).to_row()
         yield row | {"split": source.split, "group": source.group}
+        corners = to_corners(annotations.boxes)
+        overhangs = np.abs(corners - clip(corners, size)[0]).max(axis=1)
         counts = {
             doubt: bool(doubt),
             "Images that are converted to 8-bit RGB": header.mode != "RGB",
+            "Boxes that reach over a pixel beyond their image": (overhangs > 1).sum(),
             "Boxes with no area within their image, which are scored but not trained on": (
                 (~annotations.crowds).sum() - row["objects"]
             ),
