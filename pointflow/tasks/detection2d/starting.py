@@ -22,7 +22,7 @@ def checkpoint_facts(experiment: Experiment, classes: list[str]) -> Facts:
         return {}
     # Here, since the model's package imports timm, which takes seconds.
     from pointflow.models.deformable_detr.checkpoint import describe
-    from pointflow.models.deformable_detr.hub import CONFIG, WEIGHTS, checkpoint_file
+    from pointflow.models.hub import CONFIG, WEIGHTS, checkpoint_file
 
     architecture, known = describe(checkpoint)
     if experiment.parent:
