@@ -43,6 +43,7 @@ class VectorFile(Settings):
         return self
 
 
+Candidates = Annotated[list[NonNegativeFloat], BeforeValidator(_listed), Field(min_length=1)]
 VectorFiles = Annotated[list[VectorFile], BeforeValidator(_expand_bare_paths), Field(min_length=1)]
 
 
@@ -57,13 +58,8 @@ class ProjectionSettings(Settings):
 
 
 class ZeroShotLoss(Settings):
-    # The weights of the skewness to choose among.
-    skewness: Annotated[list[NonNegativeFloat], BeforeValidator(_listed), Field(min_length=1)] = [
-        0.0,
-        0.01,
-        0.1,
-    ]
-    counts: Literal["soft", "straight_through", "gumbel"] = "soft"
+    skewness: Candidates = [0.0, 0.003, 0.03]  # its weight, or several to choose among
+    counts: Literal["soft", "straight_through", "gumbel"] = "straight_through"
     temperature: PositiveFloat = 0.1
 
 
@@ -73,7 +69,7 @@ class Tuning(Settings):
 
 
 class ZeroShotTraining(TrainSettings):
-    epochs: PositiveInt = 6
+    epochs: PositiveInt = 4
     batch: PositiveInt = 128
     lr: PositiveFloat = 0.002
     optimiser: Literal["adamw", "adam", "sgd"] = "adam"

@@ -76,13 +76,13 @@ class Projector(nn.Module):
 
 
 def _feature_layer(backbone: nn.Module, name: str | None) -> tuple[str, int]:
-    """The layer's name and its input's width. By default `head`, or else the last linear layer."""
+    """The layer's name and its input's width. By default it is the last linear layer."""
     widths: dict[str, int] = {}
     for key, module in backbone.named_modules():
         linear = next((each for each in module.modules() if isinstance(each, nn.Linear)), None)
         if key and linear:
             widths[key] = linear.in_features
-    name = name or ("head" if "head" in widths else next(reversed(widths), ""))
+    name = name or next(reversed(widths), "")
     if name not in widths:
         problem = f"the backbone has no `{name}` with a linear layer. {suggest(name, widths)}"
         raise wrong_setting("features.layer", problem)

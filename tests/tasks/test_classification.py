@@ -80,3 +80,13 @@ def test_a_parent_of_another_shape_is_refused(shards):
     )
     with pytest.raises(InputError, match=r"do not fit this model, at head\."):
         child.inherit(child.build_model(), parent.build_model().state_dict(), parent.facts)
+
+
+def test_classes_that_are_left_out_are_neither_trained_on_nor_scored(shards):
+    task = task_for(shards, leave_out=["Beds", "chair"])
+    rows = np.concatenate([*task.split(shards), task.test_samples(shards)])
+    assert np.bincount(shards.column("label")[rows]).tolist() == [0, 11, 11, 11, 0, 11, 11, 11, 11]
+    first_desk = np.array([5 * 11])
+    assert task.batch(shards, first_desk, np.random.default_rng(0).spawn(1)).labels.tolist() == [3]
+    with pytest.raises(InputError, match="Did you mean `sofa`"):
+        task_for(shards, leave_out=["sopha"])
