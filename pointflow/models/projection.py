@@ -30,10 +30,10 @@ class Projector(nn.Module):
         self.register_buffer("scaling", torch.eye(width))
         self.projection = nn.Sequential()
         for before, after in pairwise([word_width, *projection.widths, width]):
-            self.projection.extend([nn.Linear(before, after), nn.ReLU()])
+            self.projection.extend([last := nn.Linear(before, after), nn.ReLU()])
         # Prototypes start short, since training leaves an unseen class with what they start with.
-        nn.init.normal_(self.projection[-2].weight, std=0.1 / width**0.5)
-        nn.init.zeros_(self.projection[-2].bias)
+        nn.init.normal_(last.weight, std=0.1 / width**0.5)
+        nn.init.zeros_(last.bias)
         if not projection.last_relu:
             del self.projection[-1]
 

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from os import PathLike
+from os import PathLike, fspath
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -179,7 +179,7 @@ class Task(ABC):
                 f"predict takes a path or a Cloud, not {type(source).__name__}. For an (N, 3) "
                 "array, pass pointflow.data.formats.Cloud(array)."
             )
-        return read(source)
+        return read(fspath(source))
 
     @abstractmethod
     def predict(self, model: nn.Module, sample: Any, name: str, device: torch.device) -> Any: ...
