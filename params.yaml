@@ -4,10 +4,14 @@
 generated:
   furniture: {format: modelnet, train: 80, test: 35}   # meshes of each class
   rooms: {format: s3dis, train: 20, test: 4}
+  frames: {format: sunrgbd, train: 400, test: 80, width: 96}
+  photos: {format: coco, train: 1000, test: 150, width: 64}
 
 datasets:
   furniture: {format: modelnet, path: data/raw/furniture, points: 256}
   rooms: {format: s3dis, path: data/raw/rooms}
+  frames: {format: sunrgbd, path: data/raw/frames, classes: [bed, table, chair, desk, bookshelf]}
+  photos: {format: coco, path: data/raw/photos}
 
 experiments:
   pointnet:
@@ -77,6 +81,51 @@ experiments:
     sampling: *crops
     augment: *indoors
     train: *briefly
+
+  votenet:
+    dataset: frames
+    model: &votenet
+      name: votenet
+      levels:
+        - {centres: 256, radius: 0.3, neighbours: 16, widths: [32, 32]}
+        - {centres: 64, radius: 0.6, neighbours: 16, widths: [64]}
+        - {centres: 16, radius: 1.2, neighbours: 16, widths: [64]}
+      decoder: [[64], [64]]
+      clusters: {centres: 32, widths: [64]}
+      head: [64]
+    sampling: &sparsely {points: 1024, image_side: 64}
+    train: &detecting {epochs: 10, lr: 0.01, validation: 0.05}
+
+  # Tables and desks differ only in colour, which VoteNet does not see.
+  mtc-rcnn:
+    dataset: frames
+    model:
+      <<: *votenet
+      name: mtc_rcnn
+      cascade: 3d-2d-3d
+      image: {backbone: test_resnet, pretrained: false, width: 32, dilations: [2]}
+      map: {proposals: 8, points: 128}
+      refiner: {proposals: 16, points: 64, widths: [32, 64], trunk: [64]}
+    sampling: *sparsely
+    train: *detecting
+
+  deformable-detr:
+    dataset: photos
+    model:
+      name: deformable_detr
+      backbone: test_resnet   # timm's smallest ResNet
+      pretrained: false
+      levels: 3
+      width: 32
+      feedforward: 64
+      heads: 2
+      encoder_layers: 1
+      decoder_layers: 2
+      queries: 12
+      dropout: 0
+    resize: {short: 48}
+    augment: {crop: 0, sizes: [48]}
+    train: {epochs: 10, batch: 16, lr: 0.004, schedule: {warmup: 0.05}, validation: 0.05}
 
 followups:
   # Teaches the trained PointNet to recognise furniture at any heading.

@@ -1,6 +1,6 @@
 # VoteNet, and MTC-RCNN with the rows of its paper's ablations, on SUN RGB-D. This is work for GPUs.
-# Each row is trained five times and each model scored five times. `seeds: 1` costs a fifth, and
-# `dvc repro evaluate@NAME` runs one row.
+# Each row is trained five times and each model scored five times. `seeds: 1` throughout costs a
+# fifth, and `dvc repro evaluate@NAME` runs one row.
 
 datasets:
   sunrgbd: {format: sunrgbd, path: data/raw/OFFICIAL_SUNRGBD, boxes: v1}

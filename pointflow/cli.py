@@ -76,7 +76,7 @@ def evaluate(experiment: Key) -> None:
 
 @app.command()
 def submit(experiment: Key) -> None:
-    """Label ScanNet's benchmark scans, and zip the files that its server takes."""
+    """Zip the files that a benchmark's server takes: ScanNet's labels, or COCO's results."""
     from pointflow.stages.submit import submit
 
     submit(_project(), experiment)

@@ -141,4 +141,4 @@ class Results(Document):
     seeds: list[SeedScores]
     mean: Metrics
     deviation: Metrics
-    best: Metrics = {}  # of each metric, if each seed was scored several times
+    best: Metrics = {}  # of each metric, if several seeds were each scored several times

@@ -41,6 +41,7 @@ class DetectionTraining(TrainSettings):
     lr: PositiveFloat = 0.002
     weight_decay: NonNegativeFloat = 0.01
     clip: PositiveFloat | None = 10.0
+    sync_norm: bool = True  # a worker has few scenes, and DeepLab normalises one row for each
 
 
 class DetectionEvaluation(EvaluateSettings):

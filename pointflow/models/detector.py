@@ -28,7 +28,7 @@ class Proposals(NamedTuple):
 
 
 class Segmentation(NamedTuple):
-    """Maps of (B, channels, h, w), each at its own stride. The last class is background."""
+    """Maps of (B, channels, h, w), each at its own stride. The first class is background."""
 
     main: Tensor
     auxiliary: Tensor

@@ -82,7 +82,7 @@ def _results(task: Task, card: ModelCard, tallies: list[Tally], pooled: Tally) -
         seeds=seeds,
         mean={metric: fmean(each) for metric, each in values.items()},
         deviation={metric: stdev(each) for metric, each in values.items() if len(each) > 1},
-        best={metric: max(values[metric]) for metric in repeated},
+        best={metric: max(values[metric]) for metric in repeated if len(seeds) > 1},
     )
 
 

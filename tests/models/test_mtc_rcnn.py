@@ -11,6 +11,7 @@ from pointflow.errors import InputError
 from pointflow.models.boxes import Detections
 from pointflow.models.detector import Refinement
 from pointflow.models.mtc_rcnn import MtcRcnn, deeplab
+from pointflow.models.mtc_rcnn.cascade import _combined
 from pointflow.models.mtc_rcnn.refiner import (
     Refiner,
     balanced_choice,
@@ -61,21 +62,21 @@ def test_the_most_confident_box_paints_a_pixel_and_the_others_stay_zero():
     # The first point is in both boxes, the second in the larger, the third in a doubtful one.
     xyz = torch.tensor([[[0.25, 0, 0], [0.75, 0, 0], [5, 0, 0]]]).expand(2, 3, 3)
     views = Views(
-        torch.zeros(2, 4, 2, 3), torch.tensor([[[2, 0], [0, 1], [1, 1]]]).expand(2, 3, 2), None
+        None, torch.zeros(2, 2, 3), None, torch.tensor([[[2, 0], [0, 1], [1, 1]]]).expand(2, 3, 2)
     )
     boxes = torch.tensor([[cube(side=2), cube(), cube(5)]]).expand(2, 3, 7)
     confidence = torch.tensor([[0.6, 0.9, 0.01], [0.9, 0.6, 0.01]])
     found = Detections(boxes, confidence, torch.eye(2)[[0, 1, 0]].expand(2, 3, 2))
     expected = torch.zeros(2, 11, 2, 3)
-    expected[0, :, 0, 2] = torch.tensor([0, 1, 0.25, 0, 0, 0.25, 0.5, 0.5, 0.75, 0.5, 0.5])
-    expected[1, :, 0, 2] = torch.tensor([1, 0, 0.25, 0, 0, 0.75, 1, 1, 1.25, 1, 1])
-    expected[:, :, 1, 0] = torch.tensor([1, 0, 0.75, 0, 0, 0.25, 1, 1, 1.75, 1, 1])
+    expected[0, :, 0, 2] = torch.tensor([0.25, 0, 0, 0.25, 0.5, 0.5, 0.75, 0.5, 0.5, 0, 1])
+    expected[1, :, 0, 2] = torch.tensor([0.25, 0, 0, 0.75, 1, 1, 1.25, 1, 1, 1, 0])
+    expected[:, :, 1, 0] = torch.tensor([0.75, 0, 0, 0.25, 1, 1, 1.75, 1, 1, 1, 0])
     assert_close(proposal_map(found, xyz, views, MapSettings(points=4)), expected)
 
 
 def test_a_point_reads_what_upsampling_puts_at_its_pixel():
     pixels = torch.cartesian_prod(torch.arange(24), torch.arange(16))[None]
-    views, maps = Views(torch.zeros(1, 4, 16, 24), pixels, None), torch.randn(1, 5, 2, 3)
+    views, maps = Views(None, torch.zeros(1, 16, 24), None, pixels), torch.randn(1, 5, 2, 3)
     assert_close(at_points(maps, views), at_pixels(maps, views).mT.flatten(2))
 
 
@@ -167,3 +168,37 @@ def test_each_round_refines_the_last_ones_boxes_and_the_test_reads_both_heads(sh
     assert not torch.equal(first.proposals, second.proposals)
     assert_close([second.proposals, final.boxes], [refined_boxes(first), refined_boxes(third)])
     assert not torch.equal(final.confidence, found(rounds=3, test_head="auxiliary")[0].confidence)
+
+
+@torch.no_grad()
+def test_each_round_maps_the_last_ones_boxes(shards):
+    task, model = task_and_model(shards, CASCADE)
+    model.refiner.heads[0][-1].weight.normal_(std=0.02)
+    seen = []
+    model.segmenter.register_forward_pre_hook(lambda _, given: seen.append(given[0]))
+    model.eval()(batch_of(task, shards))
+    assert torch.equal(seen[0][:, :4], seen[1][:, :4]) and not torch.equal(*seen)
+
+
+@torch.no_grad()
+def test_points_are_painted_with_the_objects_probabilities_and_not_the_backgrounds(shards):
+    task, model = task_and_model(shards, CASCADE)
+    for head, odds in [
+        (model.painter.main, [40.0] + [1] * 10),
+        (model.painter.auxiliary, [1.0] + [1] * 9 + [10]),
+    ]:
+        head.logits.weight.zero_()
+        head.logits.bias.copy_(torch.tensor(odds).log())
+    seen = []
+    model.votenet.register_forward_pre_hook(lambda _, given: seen.append(given[0].clouds.features))
+    model.eval()(batch_of(task, shards))
+    assert_close(seen[0][0, 1:], torch.tensor([(0.02 + 0.05) / 2] * 9 + [(0.02 + 0.5) / 2]))
+
+
+def test_the_stages_opinions_are_averaged_except_in_an_empty_box():
+    boxes, filled = torch.tensor([[cube(), cube()]]), torch.tensor([[True, False]])
+    first = Detections(boxes, torch.full((1, 2), 0.8), torch.tensor([[[1.0, 0]] * 2]))
+    odds = torch.full((1, 2), 0.25).log()  # an IoU of 0.2
+    found = _combined(first, Refinement(boxes, filled, 0 * boxes, torch.zeros(1, 2, 2), odds, 0))
+    assert_close(found.confidence, torch.tensor([[0.4, 0.8]]))
+    assert found.probabilities.tolist() == [[[0.75, 0.25], [1, 0]]]

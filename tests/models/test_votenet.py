@@ -5,10 +5,12 @@ import torch
 from torch.testing import assert_close
 
 from pointflow.config.detection3d import DetectionEvaluation
+from pointflow.config.votenet import Balls
 from pointflow.models.boxes import Detections, pick, wrapped
 from pointflow.models.detector import Proposals
 from pointflow.models.levels import Level
 from pointflow.models.votenet import VoteNet
+from pointflow.models.votenet.backbone import BallPooling
 from pointflow.models.votenet.coding import decode, encode_heading
 from pointflow.ops import fused
 from tests.detectors import CASCADE, VOTENET, batch_of, cube, frames, task_and_model
@@ -107,3 +109,39 @@ def test_a_scenes_boxes_do_not_depend_on_its_batch_mates(shards, settings):
         model.eval()(batch_of(task, shards, rows)).detections for rows in ([4, 5, 6], [5])
     )
     assert_close([each[1] for each in together], [each[0] for each in alone], atol=1e-4, rtol=1e-4)
+
+
+def test_nms_compares_hulls():
+    # Two thin boxes that cross like an X share little but their hull.
+    boxes = torch.tensor([[[0, 0, 0, 4, 0.1, 1, yaw] for yaw in (pi / 4, -pi / 4)]])
+    found = Detections(boxes, torch.tensor([[0.9, 0.8]]), torch.ones(1, 2, 1))
+    assert found.survivors(DetectionEvaluation()).tolist() == [[True, False]]
+
+
+def test_a_ball_measures_positions_in_radii():
+    pooling = BallPooling(0, Balls(centres=1, radius=0.5, neighbours=2, widths=[1])).eval()
+    pooling.layers[0].weight.data = torch.tensor([[1.0, 0, 0]])
+    level = Level(torch.tensor([[1, 0, 0], [1.4, 0, 0]]), torch.tensor([0, 2]))
+    pooled = pooling(torch.zeros(2, 0), level, level.sample(torch.tensor([1])))
+    assert pooled.item() == pytest.approx(0.8, abs=1e-4)
+
+
+@torch.no_grad()
+def test_votes_have_unit_features_and_at_test_time_cluster_by_their_seeds(shards):
+    task, model = task_and_model(shards)
+    batch, lengths = batch_of(task, shards), []
+    model.voting.register_forward_hook(lambda _, given, cast: lengths.append(cast[0].norm(dim=1)))
+    training, testing = model(batch), model.eval()(batch)
+    assert_close(lengths[0], torch.ones(3 * 64))
+    # The seeds are in farthest-first order already.
+    assert torch.equal(testing.proposals.clusters, testing.votes.xyz[:, :16])
+    assert not torch.equal(training.proposals.clusters, training.votes.xyz[:, :16])
+
+
+@pytest.mark.parametrize("settings", [VOTENET, CASCADE], ids=lambda each: each["name"])
+def test_diverged_weights_reach_the_loss_where_the_loop_reports_them(shards, settings):
+    task, model = task_and_model(shards, settings)
+    for name, parameter in model.named_parameters():
+        if "voting" in name:
+            parameter.data.fill_(torch.nan)
+    assert sum(term.total for term in task.loss(model, batch_of(task, shards)).values()).isnan()

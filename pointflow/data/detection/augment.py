@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from PIL import Image, ImageOps
 
 from pointflow.config.detection3d import DetectionAugmentation
 from pointflow.data.detection.samples import Sample, View
@@ -33,7 +34,7 @@ def augment(
 
     view = sample.view
     if view:
-        view = replace(view, xyz=view.xyz @ matrix.T)
+        view = replace(view, rays=matrix @ view.rays)
         # The image follows the cloud's handedness.
         view = _mirrored(view) if signs.prod() < 0 else view
     sample = replace(sample, xyz=sample.xyz @ matrix.T, boxes=boxes, view=view)
@@ -41,15 +42,19 @@ def augment(
 
 
 def _mirrored(view: View) -> View:
-    pixels = view.pixels * [-1, 1] + [view.depth.shape[1] - 1, 0]
-    return View(view.colour[:, ::-1], view.depth[:, ::-1], view.xyz[:, ::-1], pixels)
+    last = view.depth.shape[1] - 1
+    colour = np.asarray(ImageOps.mirror(Image.fromarray(view.colour)))
+    rays = view.rays @ [[-1, 0, last], [0, 1, 0], [0, 0, 1]]
+    return View(colour, view.depth[:, ::-1], rays, view.pixels * [-1, 1] + [last, 0])
 
 
 def _recoloured(sample: Sample, random: np.random.Generator) -> Sample:
     gain = random.uniform(0.8, 1.2, 3).astype(np.float32)
     shift = random.uniform(-0.05, 0.05, 3).astype(np.float32)
     if view := sample.view:
-        sample = replace(sample, view=replace(view, colour=(view.colour * gain + shift).clip(0, 1)))
+        table = (gain[:, None] * np.arange(256) + 255 * shift[:, None]).round().clip(0, 255)
+        image = Image.fromarray(view.colour).point(table.astype(int).ravel().tolist())
+        sample = replace(sample, view=replace(view, colour=np.asarray(image)))
     if (colour := sample.colour) is not None:
         jitter, lit = (
             random.uniform(-0.025, 0.025, (len(colour), 1)),

@@ -10,17 +10,35 @@ from torch import Tensor
 from pointflow.config.detection3d import DetectionSampling
 from pointflow.data.clouds import Clouds
 from pointflow.data.detection.samples import Sample
+from pointflow.data.imagenet import normalised
 
-_MEAN, _DEVIATION = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])  # ImageNet's
 _FARTHEST = 8  # metres
 _STRIDE = 8  # the image network's
 _FLOOR_PERCENTILE = 0.99
 
 
 class Views(NamedTuple):
-    images: Tensor  # (B, 4, H, W): normalised colour and depth, padded at the bottom and right
+    """Images padded at the bottom and right. They stay compact until they are on their device."""
+
+    colour: Tensor  # (B, H, W, 3) uint8
+    depth: Tensor  # (B, H, W): 0 with no reading, and -1 on padding
+    rays: Tensor  # (B, 3, 3)
     pixels: Tensor  # (B, P, 2) int64: each point's column and row
-    xyz: Tensor  # (B, H, W, 3): where each pixel lies, if its depth is above 0
+
+    def images(self) -> Tensor:
+        """(B, 4, H, W): normalised colour and depth, and zeros on padding."""
+        depth = self.depth[:, None]
+        return torch.cat([normalised(self.colour), depth / _FARTHEST], dim=1).mul_(depth >= 0)
+
+    def xyz(self) -> Tensor:
+        """(B, H, W, 3): where each pixel lies, if its depth is above 0."""
+        rows, columns = (
+            torch.arange(size, device=self.depth.device) for size in self.depth.shape[1:]
+        )
+        across, down, corner = self.rays[:, None, None].unbind(4)
+        return (across * columns[:, None] + (down * rows[:, None, None] + corner)) * self.depth[
+            ..., None
+        ]
 
 
 class Truth(NamedTuple):
@@ -65,13 +83,11 @@ def collate(
     )
     if not (views := [each.view for each in samples if each.view]):
         return Scenes(clouds, None, truth)
-    images = [
-        np.dstack([(each.colour - _MEAN) / _DEVIATION, each.depth / _FARTHEST]) for each in views
-    ]
     packed = Views(
-        _padded(images, np.float32, axes=2, step=_STRIDE).permute(0, 3, 1, 2),
+        _padded([each.colour for each in views], np.uint8, axes=2, step=_STRIDE),
+        _padded([each.depth for each in views], np.float32, fill=-1, axes=2, step=_STRIDE),
+        _padded([each.rays for each in views], np.float32),
         _padded([each.pixels for each in views], np.int64),
-        _padded([each.xyz for each in views], np.float32, axes=2, step=_STRIDE),
     )
     return Scenes(clouds, packed, truth)
 

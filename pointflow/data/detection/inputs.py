@@ -1,23 +1,32 @@
 """A user's frame or cloud as a scene to detect in."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from pointflow.config.detection3d import Detection3dExperiment
 from pointflow.data.detection.samples import BoxedCloud, Scene
 from pointflow.data.formats import Cloud
 from pointflow.data.frames.frame import Frame
-from pointflow.data.scans.features import feature
+from pointflow.data.scans.features import feature, field, listing
 from pointflow.errors import InputError
+
+_WIDEST = 100  # times the longest size template
 
 
 def to_scene(
-    given: Frame | Cloud, name: str, experiment: Detection3dExperiment
+    given: Frame | Cloud, name: str, experiment: Detection3dExperiment, longest_object: float
 ) -> tuple[Scene, np.ndarray]:
     """The scene, and the float64 origin from which it is measured."""
     if isinstance(given, Frame):
-        if not (given.depth > 0).any():
+        if given.depth.shape != given.colour.shape[:2]:
+            raise InputError(f"{name} has a depth map and an image of different sizes.")
+        read = np.isfinite(given.depth) & (given.depth > 0)
+        if not read.any():
             raise InputError(f"{name} has no depth reading.")
-        return given, np.zeros(3)
+        _check_extent(np.median(given.depth[read]), name, longest_object)
+        return replace(given, depth=np.where(read, given.depth, 0)), np.zeros(3)
+
     if experiment.uses_images:
         raise InputError(
             f"{name} is a cloud, and this model also needs its image. Pass a frame's folder."
@@ -25,9 +34,22 @@ def to_scene(
     kept = np.flatnonzero(np.isfinite(given.xyz).all(axis=1))
     if not len(kept):
         raise InputError(f"{name} has no finite point.")
-    origin = given.xyz[kept].min(axis=0)
+    low, origin, high = np.percentile(given.xyz[kept], [1, 50, 99], axis=0)
+    _check_extent(max(high - low), name, longest_object)
     xyz = (given.xyz[kept] - origin).astype(np.float32)
-    colour = (
-        feature("colour", given, kept, xyz, name, {}, []) if experiment.sampling.colour else None
-    )
-    return BoxedCloud(xyz, colour), origin
+    if not experiment.sampling.colour:
+        return BoxedCloud(xyz), origin
+    if (colour := field(given, "colour")) is None or not colour.any():
+        raise InputError(
+            f"{name} has no colours {listing(given)}. Export it with them, or train with "
+            "sampling.colour set to false."
+        )
+    return BoxedCloud(xyz, feature("colour", given, kept, xyz, name, {}, [])), origin
+
+
+def _check_extent(extent: float, name: str, longest_object: float) -> None:
+    if extent > _WIDEST * longest_object:
+        raise InputError(
+            f"{name} spans {extent:,.0f} m, and the model's objects up to {longest_object:.1f} m. "
+            "Convert it to metres, or cut it into scenes like those of the training."
+        )

@@ -26,9 +26,9 @@ Scene = Frame | BoxedCloud
 
 @dataclass(frozen=True)
 class View:
-    colour: np.ndarray  # (H, W, 3) float32 in [0, 1]
+    colour: np.ndarray  # (H, W, 3) uint8
     depth: np.ndarray  # (H, W) metres, or 0
-    xyz: np.ndarray  # (H, W, 3): where each pixel lies, on the axes of the sample's points
+    rays: np.ndarray  # (3, 3): takes depth * (column, row, 1) to the axes of the sample's points
     pixels: np.ndarray  # (P, 2): the column and the row of each of the sample's points
 
 
@@ -87,12 +87,13 @@ def _view(frame: Frame, pixels: np.ndarray, side: int) -> View:
         _rescale(np.arange(height), height, full[0]),
         _rescale(np.arange(width), width, full[1]),
     )
-    sources = (rows[:, None] * full[1] + columns).ravel()
+    down, across = full[0] / height, full[1] / width
     own_rows, own_columns = np.divmod(pixels, full[1])
     return View(
-        colour=np.asarray(colour) / np.float32(255),
-        depth=frame.depth.ravel()[sources].reshape(height, width),
-        xyz=frame.points(sources).reshape(height, width, 3),
+        colour=np.asarray(colour),
+        depth=frame.depth[rows].take(columns, axis=1),
+        rays=frame.camera.rays
+        @ [[across, 0, (across - 1) / 2], [0, down, (down - 1) / 2], [0, 0, 1]],
         pixels=np.c_[_rescale(own_columns, full[1], width), _rescale(own_rows, full[0], height)],
     )
 

@@ -16,11 +16,16 @@ class Camera:
     rotation: np.ndarray
     """(3, 3), from the camera's axes (x right, y down, z along the view) to the upright ones."""
 
+    @property
+    def rays(self) -> np.ndarray:
+        """(3, 3): takes depth * (column, row, 1) to an upright point."""
+        intrinsics = [[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]]
+        return self.rotation @ np.linalg.inv(intrinsics)
+
     def lift(self, columns: np.ndarray, rows: np.ndarray, depths: np.ndarray) -> np.ndarray:
         """(n, 3) float32 upright points, from depths along the optical axis."""
-        right, down = (columns - self.cx) / self.fx, (rows - self.cy) / self.fy
-        seen = np.stack([right * depths, down * depths, depths], axis=-1)
-        return (seen @ self.rotation.T).astype(np.float32)
+        seen = np.stack([columns * depths, rows * depths, depths], axis=-1)
+        return (seen @ self.rays.T).astype(np.float32)
 
     def project(self, xyz: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Columns, rows and depths of (..., 3) points. Only a positive depth has a pixel."""

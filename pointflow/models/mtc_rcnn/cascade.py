@@ -61,8 +61,9 @@ class MtcRcnn(nn.Module):
 
     def forward(self, scenes: Scenes) -> Detected:
         clouds, views, segmentations = scenes.clouds, scenes.views, {}
+        images = views.images() if views else None
         if self.painter and views:
-            segmentations["painting"] = self.painter(views.images, clouds.seeds)
+            segmentations["painting"] = self.painter(images, clouds.seeds)
             paint = self._classes_at_points(segmentations["painting"], views)
             clouds = replace(clouds, features=torch.cat([clouds.features, paint], dim=1))
         first: Detected = self.votenet(scenes._replace(clouds=clouds))
@@ -72,7 +73,7 @@ class MtcRcnn(nn.Module):
             features = clouds.features[:, :0]
             if self.segmenter and views:
                 segmentations["segmentation"] = self.segmenter(
-                    self._image_with(found, scenes.xyz, views), clouds.seeds
+                    self._with_map(images, found, scenes.xyz, views), clouds.seeds
                 )
                 features = self._fused(segmentations["segmentation"], views)
             if self.refiner and self.training:
@@ -91,14 +92,14 @@ class MtcRcnn(nn.Module):
             found, first.votes, first.proposals, segmentations, refinement, image_classes
         )
 
-    def _image_with(self, found: Detections, xyz: Tensor, views: Views) -> Tensor:
+    def _with_map(self, images: Any, found: Detections, xyz: Tensor, views: Views) -> Tensor:
         if not self.settings.map:
-            return views.images
-        return torch.cat([views.images, proposal_map(found, xyz, views, self.settings.map)], dim=1)
+            return images
+        return torch.cat([images, proposal_map(found, xyz, views, self.settings.map)], dim=1)
 
     def _classes_at_points(self, segmentation: Segmentation, views: Views) -> Tensor:
         """(B * P, C). Background is what the classes leave over."""
-        return believed(segmentation, self.heads, at_points, views)[:, :-1].mT.flatten(0, 1)
+        return believed(segmentation, self.heads, at_points, views)[:, 1:].mT.flatten(0, 1)
 
     def _fused(self, segmentation: Segmentation, views: Views) -> Tensor:
         if self.settings.fuse == "predictions":

@@ -24,8 +24,8 @@ def box_geometry(points: Tensor, boxes: Tensor) -> Tensor:
 
 @torch.no_grad()
 def proposal_map(found: Detections, xyz: Tensor, views: Views, settings: MapSettings) -> Tensor:
-    """(B, C + 9, H, W): at a point's pixel, its most confident box's classes and geometry."""
-    (count, _, height, width), k = views.images.shape, settings.points
+    """(B, 9 + C, H, W): at a point's pixel, its most confident box's geometry and classes."""
+    (count, height, width), k = views.depth.shape, settings.points
     confidence = found.confidence * found.survivors(DetectionEvaluation())
     confidence, best = (
         each[:, : settings.proposals] for each in confidence.sort(descending=True, stable=True)
@@ -34,7 +34,7 @@ def proposal_map(found: Detections, xyz: Tensor, views: Views, settings: MapSett
     rows = torch.where(confidence[..., None] > 0, points_within(xyz, boxes, k)[0], -1)
 
     geometry = box_geometry(xyz.flatten(0, 1)[rows], boxes[:, :, None])
-    claims = torch.cat([probabilities[:, :, None].expand(-1, -1, k, -1), geometry], dim=3)
+    claims = torch.cat([geometry, probabilities[:, :, None].expand(-1, -1, k, -1)], dim=3)
     claims = pad(claims.flatten(1, 2), (0, 0, 0, 1))  # a last one of zeros, for unclaimed pixels
 
     # Claims are in order of confidence, so the lowest number wins a pixel on every device.
@@ -50,14 +50,14 @@ def proposal_map(found: Detections, xyz: Tensor, views: Views, settings: MapSett
 
 def at_points(maps: Tensor, views: Views) -> Tensor:
     """(B, C, h, w) -> (B, C, P): what upsampling would put at each point's pixel."""
-    (column, row), (height, width) = (2 * views.pixels + 1).unbind(2), views.images.shape[2:]
+    (column, row), (height, width) = (2 * views.pixels + 1).unbind(2), views.depth.shape[1:]
     grid = torch.stack([column / width, row / height], dim=2)[:, None] - 1
     return grid_sample(maps.float(), grid, padding_mode="border", align_corners=False)[:, :, 0]
 
 
 def at_pixels(maps: Tensor, views: Views) -> Tensor:
     """(B, C, h, w) -> (B, C, H, W)."""
-    return interpolate(maps, views.images.shape[2:], mode="bilinear")
+    return interpolate(maps, views.depth.shape[1:], mode="bilinear")
 
 
 def believed(

@@ -14,6 +14,8 @@ from pointflow.models.levels import Level
 from pointflow.models.votenet.backbone import Backbone, BallPooling
 from pointflow.models.votenet.coding import decode
 
+_FARTHEST_VOTE = 1e9  # metres
+
 
 class Voting(nn.Module):
     def __init__(self, width: int) -> None:
@@ -23,7 +25,9 @@ class Voting(nn.Module):
     def forward(self, features: Tensor, seeds: Level) -> tuple[Tensor, Level]:
         """The votes' features and positions."""
         change = self.layers(features)
-        votes = Level(seeds.xyz + change[:, :3].float(), seeds.offsets)
+        # The searches refuse what is not finite. A diverged model still shows in the features.
+        shifts = change[:, :3].float().nan_to_num().clamp(-_FARTHEST_VOTE, _FARTHEST_VOTE)
+        votes = Level(seeds.xyz + shifts, seeds.offsets)
         return normalize(features + change[:, 3:]), votes
 
 
@@ -39,25 +43,24 @@ class ProposalHead(nn.Module):
         templates: list[list[float]],
     ) -> None:
         super().__init__()
-        self.parts = [2, 3, headings, headings, classes, 3 * classes, classes]
+        self.parts = [2, 3, headings, headings, 5 * classes]
         self.layers = nn.Sequential(MLP(inputs, widths), nn.Linear(widths[-1], sum(self.parts)))
         self.register_buffer("templates", torch.tensor(templates, dtype=torch.float32))
 
     def forward(self, features: Tensor, clusters: Tensor) -> Proposals:
         """(B * K, inputs) and (B, K, 3)."""
         output = self.layers(features).float().unflatten(0, clusters.shape[:2])
-        objectness, offsets, headings, turns, sizes, stretches, classes = output.split(
-            self.parts, 2
-        )
+        objectness, offsets, headings, turns, by_class = output.split(self.parts, dim=2)
+        by_class = by_class.unflatten(2, (-1, 5))
         return Proposals(
             clusters=clusters,
             objectness=objectness,
             centres=clusters + offsets,
             heading_logits=headings,
             heading_residuals=turns,
-            size_logits=sizes,
-            size_residuals=stretches.unflatten(2, (-1, 3)),
-            class_logits=classes,
+            size_logits=by_class[..., 0],
+            size_residuals=by_class[..., 1:4],
+            class_logits=by_class[..., 4],
             templates=self.templates,
         )
 

@@ -8,10 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from pointflow.data.imagenet import normalised
 from pointflow.data.images.augment import View
-
-# ImageNet's, on a scale of 0 to 255
-_MEAN_AND_DEVIATION = 255 * torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 
 
 class Targets(NamedTuple):
@@ -59,9 +57,8 @@ class Images(NamedTuple):
 def model_inputs(pictures: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
     """Pixels (B, 3, H, W), normalised and then padded with zeros; (B, 2) sizes on the CPU."""
     sizes, device = torch.tensor([each.shape[:2] for each in pictures]), pictures[0].device
-    mean, deviation = _MEAN_AND_DEVIATION.to(device, non_blocking=True)[:, :, None, None]
     pixels = torch.zeros(len(pictures), 3, *sizes.amax(dim=0).tolist(), device=device)
     for padded, picture in zip(pixels, pictures, strict=True):
         height, width, _ = picture.shape
-        padded[:, :height, :width].copy_(picture.permute(2, 0, 1)).sub_(mean).div_(deviation)
+        padded[:, :height, :width] = normalised(picture)
     return pixels, sizes

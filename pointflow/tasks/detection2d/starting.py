@@ -7,7 +7,6 @@ from pointflow.config.training import ParameterGroup
 from pointflow.errors import InputError
 from pointflow.records import Facts
 from pointflow.storage import file_digest, json_digest
-from pointflow.tasks.task import Weights
 
 _SLOW = 0.1
 
@@ -51,25 +50,3 @@ def published_groups(model: dict[str, Any]) -> list[ParameterGroup]:
         "*reference_points*": not model["two_stage"],
     }
     return [ParameterGroup(match=match, lr_scale=_SLOW) for match in slow if slow[match]]
-
-
-def with_classes(
-    weights: Weights, known: list[str], classes: list[str], fresh: Weights, wider: Weights
-) -> Weights:
-    """A parent's weights for other classes, of which those that it knew keep their rows.
-
-    `fresh` is a model of `classes`, and `wider` one with a class more, to tell what is by class.
-    """
-    weights = dict(weights)
-    rows = {name.casefold(): row for row, name in enumerate(known)}
-    shared = {
-        row: rows[key] for row, name in enumerate(classes) if (key := name.casefold()) in rows
-    }
-    for key in (key for key in fresh if key in weights and fresh[key].shape != wider[key].shape):
-        old, new = weights[key], fresh[key].clone()
-        if (len(old), len(new)) == (len(known), len(classes)) and old.shape[1:] == new.shape[1:]:
-            # A first stage's only row in use is "any object".
-            for row, source in ({0: 0} if key.startswith("queries.") else shared).items():
-                new[row] = old[source]
-        weights[key] = new
-    return weights

@@ -20,6 +20,7 @@ from pointflow.data.images.splits import hold_out_images
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics
+from pointflow.tasks.detecting import Detecting
 from pointflow.tasks.detection2d import starting
 from pointflow.tasks.detection2d.batches import Images, model_inputs
 from pointflow.tasks.detection2d.detections import MOST_SCORED, Detections, Found, detect
@@ -28,14 +29,13 @@ from pointflow.tasks.detection2d.pictures import side_by_side
 from pointflow.tasks.detection2d.results_file import results_name, results_text
 from pointflow.tasks.detection2d.scores import Outcome, Scores
 from pointflow.tasks.figures import Bars, Figure, Gallery, Tradeoff
-from pointflow.tasks.labelling import Labelling
 from pointflow.tasks.task import Tally, Term, Weights
 
 _PICTURED = 6
 _THRESHOLD = 0.3  # for showing detections, where no validation images have chosen one
 
 
-class Detection2d(Labelling):
+class Detection2d(Detecting):
     headline = "ap"
     experiment: Detection2dExperiment
 
@@ -77,11 +77,15 @@ class Detection2d(Labelling):
         else:
             super().start(model)
 
+    def model_with_another_class(self) -> nn.Module:
+        return self.build_model(classes=len(self.classes) + 1)
+
     def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
-        if (known := parent["classes"]) != self.classes:
-            wider = self.build_model(classes=len(self.classes) + 1).state_dict()
-            weights = starting.with_classes(weights, known, self.classes, model.state_dict(), wider)
-        super().inherit(model, weights, parent | {"classes": self.classes})
+        super().inherit(model, weights, parent)
+        # A first stage's class head uses only its first row, for "any object".
+        for key, own in model.state_dict().items():
+            if key.startswith("queries.") and own.dim():
+                own[0] = weights[key][0]
 
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         training, given = shards.rows("train"), shards.rows("validation")

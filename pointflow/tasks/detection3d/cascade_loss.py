@@ -17,18 +17,13 @@ from pointflow.tasks.task import Term
 _BOX_WEIGHT = 20
 
 
-def pixel_labels(views: Views, truth: Truth, background: int) -> Tensor:
-    """(B, H, W): the class of the smallest box around each pixel's point, and -1 with no depth."""
+def pixel_labels(views: Views, truth: Truth) -> Tensor:
+    """(B, H, W): 1 + the class of the smallest box around a pixel, 0 for none, -1 with no depth."""
     order = truth.boxes[..., 3:6].prod(dim=2).argsort(dim=1, stable=True)
     boxes, labels = pick(truth.boxes, order), pick(truth.labels, order)
-    around = boxes_around(views.xyz.flatten(1, 2), boxes, labels >= 0, 1)[..., 0]
-    depth = views.images[:, 3]
-    return (
-        pad(labels, (1, 0), value=background)
-        .gather(1, around + 1)
-        .view(depth.shape)
-        .where(depth > 0, -1)
-    )
+    around = boxes_around(views.xyz().flatten(1, 2), boxes, labels >= 0, 1)[..., 0]
+    classes = pad(labels + 1, (1, 0)).gather(1, around + 1)
+    return classes.view(views.depth.shape).where(views.depth > 0, -1)
 
 
 def segmentation_loss(

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -23,9 +24,11 @@ from pointflow.data.formats import Cloud
 from pointflow.data.frames.frame import Frame
 from pointflow.data.shards import Shards
 from pointflow.data.splits import hold_out
+from pointflow.errors import InputError
 from pointflow.models.boxes import Detections
 from pointflow.models.detector import Detected
 from pointflow.records import Facts, Metrics
+from pointflow.tasks.detecting import Detecting
 from pointflow.tasks.detection3d.cascade_loss import (
     pixel_labels,
     refinement_loss,
@@ -37,8 +40,7 @@ from pointflow.tasks.detection3d.precision import match
 from pointflow.tasks.detection3d.scores import by_class, each_evaluation, mean_of, overlaps
 from pointflow.tasks.detection3d.votenet_loss import votenet_loss
 from pointflow.tasks.figures import Bars, Figure, Gallery
-from pointflow.tasks.labelling import Labelling
-from pointflow.tasks.task import Tally, Term, Weights, merge
+from pointflow.tasks.task import Tally, Term, merge
 
 _PICTURED = 3
 _CONFIDENT = 0.5
@@ -53,7 +55,7 @@ class Prediction:
     confidence: np.ndarray
 
 
-class Detection3d(Labelling):
+class Detection3d(Detecting):
     headline = "map25"
     experiment: Detection3dExperiment
 
@@ -70,11 +72,9 @@ class Detection3d(Labelling):
             "upright": self.facts["upright"],
         }
 
-    def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
-        if parent["classes"] != self.classes:
-            own = model.state_dict()
-            weights = weights | {key: own[key] for key in own if key.endswith("templates")}
-        super().inherit(model, weights, parent)
+    def model_with_another_class(self) -> nn.Module:
+        templates = [*self.facts["templates"], [1, 1, 1]]
+        return self.build_model(classes=len(templates), templates=templates)
 
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         training, given = shards.rows("train"), shards.rows("validation")
@@ -104,7 +104,7 @@ class Detection3d(Labelling):
         truth, settings = batch.truth, self.experiment.loss
         terms = votenet_loss(output.votes, output.proposals, batch.xyz, truth, settings)
         if batch.views:
-            labels = pixel_labels(batch.views, truth, len(self.classes))
+            labels = pixel_labels(batch.views, truth)
             for name, segmentation in output.segmentations.items():
                 terms |= segmentation_loss(name, segmentation, batch.views, labels, settings)
         if output.refinement:
@@ -154,11 +154,10 @@ class Detection3d(Labelling):
         kept = found.survivors(settings if testing else type(settings)(), batch.xyz)
         scores = found.confidence[..., None] * found.probabilities
         tally: Tally = {f"matches/{repeat}": [match(found.boxes, scores, kept, batch.truth)]}
-        background, masks = len(self.classes), output.image_classes
+        masks = output.image_classes
         if batch.views and masks is not None:
-            labels = pixel_labels(batch.views, batch.truth, background)
-            tally[f"pixels/{repeat}"] = overlaps(labels, masks, background + 1)
-            masks = masks.where(masks != background, -1)
+            labels = pixel_labels(batch.views, batch.truth)
+            tally[f"pixels/{repeat}"] = overlaps(labels, masks, 1 + len(self.classes))
 
         for place, (row, scene) in enumerate(scenes.items()):
             if testing and not repeat and row in _pictured(shards):
@@ -166,7 +165,9 @@ class Detection3d(Labelling):
                 merge(tally, {"on_clouds": [on_cloud(scene, drawn[place].xyz, objects, name)]})
                 if isinstance(scene, Frame):
                     height, width = view_size(scene, self.experiment.sampling.image_side)
-                    mask = None if masks is None else masks[place, :height, :width].cpu().numpy()
+                    mask = (
+                        None if masks is None else masks[place, :height, :width].cpu().numpy() - 1
+                    )
                     merge(tally, {"on_images": [on_image(scene, objects, mask, name)]})
         return tally
 
@@ -202,8 +203,14 @@ class Detection3d(Labelling):
         return ", ".join(filter(None, parts))
 
     def read(self, source: Any) -> Any:
-        if isinstance(source, str | PathLike) and Path(source).is_dir():
-            return read_frame(Path(source))
+        if isinstance(source, str | PathLike):
+            if Path(source).is_dir():
+                return read_frame(source)
+            if self.experiment.uses_images or not Path(source).exists():
+                cloud = "" if self.experiment.uses_images else " or a point file"
+                raise InputError(
+                    f"{source} is not a frame's folder{cloud}, which this model takes."
+                )
         return source if isinstance(source, Frame) else super().read(source)
 
     def predict(
@@ -214,7 +221,9 @@ class Detection3d(Labelling):
         device: torch.device,
         confidence: float = _CONFIDENT,
     ) -> Prediction:
-        scene, origin = to_scene(sample, name, self.experiment)
+        if not (isinstance(confidence, Real) and 0 <= confidence <= 1):
+            raise InputError(f"`confidence` must be a number from 0 to 1, not {confidence!r}.")
+        scene, origin = to_scene(sample, name, self.experiment, np.max(self.facts["templates"]))
         batch = collate([self._draw(scene, np.random.default_rng(0))], self.experiment.sampling).to(
             device
         )

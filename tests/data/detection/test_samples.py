@@ -19,6 +19,10 @@ def real_frames(real_data):
     return [read_scene(row) for row in rows if isinstance(row, dict)]
 
 
+def pixel_positions(sample):
+    return collate([sample], DetectionSampling()).views.xyz()[0].numpy()
+
+
 def in_box_units(sample):
     """(P, G, 3). The sign across the heading is dropped, since a mirror changes it."""
     offsets = sample.xyz[:, None] - sample.boxes[:, :3]
@@ -36,8 +40,8 @@ def test_real_points_stay_with_their_pixels_and_their_boxes(real_frames, mirror,
         before = draw(frame, DetectionSampling(points=2000, colour=True), True, random)
         after = augment(before, random, settings, upright=False)
         columns, rows = after.view.pixels.T
-        assert np.array_equal(after.view.colour[rows, columns], after.colour)
-        assert_allclose(after.view.xyz[rows, columns], after.xyz, atol=1e-5)
+        assert np.array_equal(after.view.colour[rows, columns], (255 * after.colour).round())
+        assert_allclose(pixel_positions(after)[rows, columns], after.xyz, atol=1e-5)
         assert_allclose(
             after.view.depth[rows, columns], frame.camera.project(before.xyz)[2], atol=1e-5
         )
@@ -53,11 +57,13 @@ def test_a_resized_and_recoloured_image_keeps_its_points(real_frames):
         columns, rows = sample.view.pixels.T
         assert sample.view.depth.shape == (176, 243)
         # A pixel is now three wide: 17 mm at 3 m.
-        gaps = np.linalg.norm(sample.view.xyz[rows, columns] - sample.xyz, axis=1)
+        gaps = np.linalg.norm(pixel_positions(sample)[rows, columns] - sample.xyz, axis=1)
         assert np.median(gaps) < 0.017
         lit = sample.colour.any(axis=1)
         assert 0.6 < lit.mean() < 0.72
-        assert np.median(np.abs(sample.view.colour[rows, columns] - sample.colour)[lit]) < 0.02
+        assert (
+            np.median(np.abs(sample.view.colour[rows, columns] / 255 - sample.colour)[lit]) < 0.02
+        )
 
 
 def test_augmentation_mirrors_half_the_time_and_turns_and_scales_within_its_bounds():
@@ -102,7 +108,7 @@ def test_images_are_padded_with_pixels_that_have_no_depth(tmp_path):
         draw(frame, DetectionSampling(points=16, image_side=side), True, random)
         for side in (20, 44)
     ]
-    images = collate(samples, DetectionSampling()).views.images
+    images = collate(samples, DetectionSampling()).views.images()
     assert images.shape == (2, 4, 40, 48)
     assert not images[0, :, 15:].any() and not images[0, :, :, 20:].any()
     assert_allclose(8 * images[0, 3, :15, :20], samples[0].view.depth)

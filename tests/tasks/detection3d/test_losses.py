@@ -8,8 +8,12 @@ from torch.testing import assert_close
 from pointflow.config.detection3d import DetectionLoss
 from pointflow.data.datasets.sunrgbd import SunRgbd
 from pointflow.data.detection.batches import Views
-from pointflow.models.detector import Proposals, Refinement, Votes
-from pointflow.tasks.detection3d.cascade_loss import pixel_labels, refinement_loss
+from pointflow.models.detector import Proposals, Refinement, Segmentation, Votes
+from pointflow.tasks.detection3d.cascade_loss import (
+    pixel_labels,
+    refinement_loss,
+    segmentation_loss,
+)
 from pointflow.tasks.detection3d.votenet_loss import vote_targets, votenet_loss
 from tests.detectors import cube, truth_of
 
@@ -109,11 +113,22 @@ def test_a_scene_with_no_box_has_only_negatives_even_near_the_origin():
 
 
 def test_a_pixel_takes_its_smallest_box_and_one_with_no_depth_is_ignored():
-    images = torch.ones(1, 4, 1, 4)
-    images[0, 3, 0, 3] = 0
-    views = Views(images, None, along_x(0, 0.9, 3, 0)[:, None])
+    # The pixels look along x, from the origin.
+    rays = torch.tensor([[[0.0, 0, 1], [0, 0, 0], [0, 0, 0]]])
+    views = Views(None, torch.tensor([[[0.1, 0.9, 3, 0, -1]]]), rays, None)
     truth = truth_of([(1, cube(side=2)), (0, cube())])
-    assert pixel_labels(views, truth, 5).tolist() == [[[0, 1, 5, -1]]]
+    assert pixel_labels(views, truth).tolist() == [[[1, 2, 0, -1, -1]]]
+
+
+def test_each_head_is_scored_on_the_labelled_pixels_with_its_weight():
+    main, auxiliary = torch.tensor([[0, log(3)], [0, 0]])[:, None, :, None, None]
+    views, labels = Views(None, torch.ones(1, 1, 3), None, None), torch.tensor([[[1, 0, -1]]])
+    segmentation = Segmentation(main, auxiliary, None)
+    terms = segmentation_loss("s", segmentation, views, labels, DetectionLoss(segmentation=2))
+    assert {name: (float(total), int(over)) for name, (total, over) in terms.items()} == {
+        "s": (pytest.approx(-2 * log(0.75 * 0.25)), 2),
+        "s_auxiliary": (pytest.approx(2 * 0.4 * 2 * log(2)), 2),
+    }
 
 
 def test_only_filled_positives_learn_a_box_and_the_iou_target_is_the_refined_boxs():

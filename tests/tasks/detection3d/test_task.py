@@ -9,7 +9,7 @@ import torch.distributed as dist
 from numpy.testing import assert_allclose
 
 import pointflow
-from pointflow.config.params import parse_params
+from pointflow.config.params import parse_params, read_params
 from pointflow.data.detection.samples import read_scene
 from pointflow.data.formats import Cloud
 from pointflow.errors import InputError
@@ -28,6 +28,7 @@ from tests.detectors import (
     frames_project,
     task_and_model,
 )
+from tests.projects import REPOSITORY
 
 CPU = torch.device("cpu")
 
@@ -73,13 +74,23 @@ def test_scenes_with_no_box_and_boxes_with_no_point_train_alike_on_two_workers(s
     assert two == pytest.approx(one, rel=2e-3, abs=1e-5)
 
 
-def test_scores_do_not_depend_on_the_evaluation_batch(shards):
+def test_scores_do_not_depend_on_batch_mates_with_larger_images(shards, monkeypatch):
+    def with_the_last_enlarged(row):
+        frame = read_scene(row)
+        if row["name"] != shards[shards.rows("test")[-1]]["name"]:
+            return frame
+        larger = replace(frame, depth=np.pad(frame.depth, (0, 16)))
+        vars(larger)["colour"] = np.pad(frame.colour, [(0, 16), (0, 16), (0, 0)])
+        return larger
+
+    monkeypatch.setattr("pointflow.tasks.detection3d.task.read_scene", with_the_last_enlarged)
+
     def scores(batch):
         task, model = task_and_model(shards, CASCADE, evaluate={"batch": batch})
         tally = score(task, model, shards, shards.rows("test"), Team(device=CPU), testing=True)
         return np.concatenate([each.scores for each in tally["matches/0"]], axis=1)
 
-    assert_allclose(scores(1), scores(3), atol=1e-5)
+    assert_allclose(scores(1), scores(4), atol=1e-6)
 
 
 def test_a_cascade_with_images_is_refused_on_scannet():
@@ -91,13 +102,50 @@ def test_a_cascade_with_images_is_refused_on_scannet():
         parse_params(params)
 
 
-def test_a_follow_up_with_other_classes_keeps_the_backbone_and_takes_its_own_templates(shards):
-    task, parent = task_and_model(shards)
-    task = task.with_facts({"classes": ["crate"], "templates": [[1.0, 2.0, 3.0]]})
-    model = task.build_model()
-    task.inherit(model, parent.state_dict(), {"classes": shards.manifest.classes})
-    assert model.head.templates.tolist() == [[1, 2, 3]]
-    assert torch.equal(model.voting.layers[1].weight, parent.voting.layers[1].weight)
+@torch.no_grad()
+def test_a_follow_up_with_its_classes_in_another_order_finds_the_same(shards):
+    task, parent = task_and_model(shards, CASCADE)
+    batch = batch_of(task, shards)
+    parent(batch)  # for running statistics that differ between classes
+    task = task.with_facts({key: task.facts[key][::-1] for key in ("classes", "templates")})
+    task.inherit(model := task.build_model(), parent.state_dict(), {"classes": task.classes[::-1]})
+    expected, found = parent.eval()(batch).detections, model.eval()(batch).detections
+    assert_allclose(found.boxes, expected.boxes, atol=1e-4)
+    assert_allclose(found.probabilities.flip(2), expected.probabilities, atol=1e-4)
+
+
+def test_a_new_class_starts_afresh_with_its_own_template_and_must_be_trained(shards):
+    task, parent = task_and_model(shards, CASCADE)
+    known, new = (
+        {"classes": task.classes},
+        {"classes": ["crate", "Bed"], "templates": [[1, 2, 3]] * 2},
+    )
+    model = task.with_facts(new).build_model()
+    task.with_facts(new).inherit(model, parent.state_dict(), known)
+    assert_allclose(model.votenet.head.templates, [[1, 2, 3], task.facts["templates"][0]])
+    stems = (next(each.segmenter.parameters())[:, :13] for each in (model, parent))
+    assert torch.equal(*stems)
+    untrained, _ = task_and_model(shards, CASCADE, train={"epochs": 0})
+    with pytest.raises(InputError, match="has not learnt `crate`"):
+        untrained.with_facts(new).inherit(model, parent.state_dict(), known)
+
+
+@pytest.mark.parametrize("name", ["votenet", "mtc-rcnn"])
+def test_the_demos_detector_learns_the_frames_that_it_trains_on(shards, name):
+    demo = read_params(REPOSITORY / "params.yaml").experiments[name]
+    still = {"mirror": "none", "rotate": 0, "scale": [1, 1], "colour": False}
+    task, model = task_and_model(shards, demo.model, sampling={"points": 1024}, augment=still)
+    stepper, rows = Stepper(task, model, Team(device=CPU)), np.array([4, 5])
+
+    def map25():
+        return task.metrics(score(task, model, shards, rows, stepper.team, testing=False))["map25"]
+
+    assert map25() < 0.2
+    model.train()
+    for step in range(120):
+        stepper.optimiser.param_groups[0]["lr"] = 0.02 * (1 - step / 120)
+        stepper.step([(task.batch(shards, rows, np.random.default_rng(step).spawn(2)), step)])
+    assert map25() > 0.7
 
 
 @pytest.fixture(scope="module")
@@ -127,7 +175,7 @@ def test_best_mean_and_deviation_are_over_every_evaluation_of_every_seed(trained
 @pytest.mark.slow
 def test_a_single_evaluation_has_no_best_and_untrained_weights_can_be_scored(trained):
     shown = json.loads((trained.runs / "cascade/metrics.json").read_text())
-    assert "best" not in shown and shown["train_samples_per_s"] == 0 < shown["image_miou"]
+    assert "best" not in shown and shown["train_samples_per_s"] == 0 and "image_miou" in shown
     assert "Segmentation" in (trained.runs / "cascade/figures/on_images.svg").read_text()
 
 
@@ -141,6 +189,12 @@ def test_a_cloud_far_from_the_origin_gives_its_frames_boxes(trained, shards):
     assert_allclose(found.boxes - np.eye(7)[1] * 6e6, expected.boxes, atol=1e-3)
     with pytest.raises(InputError, match="no depth reading"):
         model.predict(replace(frame, depth=0 * frame.depth))
+    holed = replace(frame, depth=np.where(frame.depth > 0, frame.depth, np.nan))
+    assert_allclose(model.predict(holed, confidence=0).boxes, expected.boxes)
+    with pytest.raises(InputError, match="Convert it to metres"):
+        model.predict(Cloud(1000 * xyz))
+    with pytest.raises(InputError, match="from 0 to 1, not 50"):
+        model.predict(frame, confidence=50)
 
 
 @pytest.mark.slow

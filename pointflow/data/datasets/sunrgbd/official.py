@@ -169,6 +169,7 @@ def _read_metadata(file: Path) -> dict[str, _Entry]:
 
 
 def _box_numbers(box: dict[str, Any]) -> np.ndarray:
-    """NaN for a box with an empty field, which is then left out and counted."""
-    numbers = np.concatenate([box["centroid"], box["coeffs"], box["orientation"][:2]])
+    """NaN for a box with an empty or misshapen field, which is then left out and counted."""
+    centroid, coeffs, facing = (np.ravel(box[key]) for key in ("centroid", "coeffs", "orientation"))
+    numbers = np.concatenate([centroid, coeffs, facing[:2]])
     return numbers if len(numbers) == 8 else np.full(8, np.nan)
