@@ -8,6 +8,8 @@ from pointflow.config.settings import Fraction, Settings
 
 NORM_GROUPS = 32
 
+CONFIG, WEIGHTS = "config.json", "model.safetensors"  # the files of a checkpoint
+
 
 class Architecture(Settings):
     """The settings that a checkpoint dictates."""

@@ -1,12 +1,15 @@
 """Settings of detection in images."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from pointflow.config.components import Component
+from pointflow.config.deformable_detr import CONFIG, WEIGHTS
 from pointflow.config.experiments import EvaluateSettings, Experiment
-from pointflow.config.settings import Settings
+from pointflow.config.settings import Settings, wrong_setting
 from pointflow.config.training import ParameterGroup, Schedule, TrainSettings
 
 Side = Annotated[int, Field(ge=8, le=8192)]  # in pixels
@@ -95,3 +98,21 @@ class Detection2dExperiment(Experiment):
     loss: SetLoss = SetLoss()
     train: Detection2dTraining = Field(default_factory=Detection2dTraining)
     evaluate: Detection2dEvaluation = Detection2dEvaluation()
+
+    @property
+    def checkpoint(self) -> str | None:
+        return self.model["checkpoint"] if self.model["name"] == "deformable_detr" else None
+
+    @property
+    def files(self) -> list[str]:
+        if self.parent or not self.checkpoint:
+            return []
+        paths = (Path(self.checkpoint).expanduser() / name for name in (CONFIG, WEIGHTS))
+        return [str(path) for path in paths if path.is_file()]
+
+    def check_ancestors(self, ancestors: Sequence[tuple[str, Experiment]], where: str) -> None:
+        super().check_ancestors(ancestors, where)
+        for name, parent in ancestors[:1]:
+            if self.checkpoint and self.checkpoint != parent.model.get("checkpoint"):
+                problem = f"a follow-up starts from the weights of {name}. Remove this key."
+                raise wrong_setting(f"{where}.model.checkpoint", problem)

@@ -19,7 +19,10 @@ def feature_maps(name: str, section: str, **options: Any) -> Any:
     try:
         body = timm.create_model(name, features_only=True, **options)
     except (RuntimeError, TypeError, AssertionError, IndexError, ValueError) as error:
-        problem = f"timm cannot give the feature maps needed of {name} ({error!r}). Try a ResNet."
+        problem = (
+            f"timm cannot give {len(options['out_indices'])} feature maps of {name} at the strides "
+            f"needed ({error!r}). Choose another backbone."
+        )
         raise wrong_setting(where, problem) from None
     if body.pretrained_cfg.get("fixed_input_size"):
         problem = f"{name} takes images of one size only. Choose a convolutional backbone."

@@ -1,13 +1,14 @@
 """Files from the Hugging Face hub, or from a folder in its layout."""
 
+import re
 from pathlib import Path
 
 import huggingface_hub
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
+from pointflow.config.deformable_detr import CONFIG, WEIGHTS
 from pointflow.errors import InputError
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
 _RESAVE = "Save the model with transformers' `save_pretrained`. Pickled weights are never read."
 
 
@@ -19,6 +20,8 @@ def checkpoint_file(checkpoint: str, name: str) -> Path:
             f"{checkpoint} is a file. Set model.checkpoint to a folder with {CONFIG} and {WEIGHTS}."
         )
     if not folder.is_dir():
+        if not re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", checkpoint):  # no hub name looks so
+            raise InputError(f"There is no folder {folder.absolute()}. Correct model.checkpoint.")
         mend = f"There is no folder {folder.absolute()} either, which model.checkpoint may name."
         return download(checkpoint, name, mend)
     if not (folder / name).is_file():

@@ -47,6 +47,7 @@ _MOST_NAMED_CLASSES = 100
 _MOST_NUMBERED_CLASSES = 40
 _MOST_MARKED_POINTS = 30
 _LONGEST_NAME = 30
+_NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _LARGE_PNG = re.compile(r'href="data:image/png;base64,([^"]{30000,})"')
 
 
@@ -72,7 +73,7 @@ def draw(figure: Figure, caption: str) -> str:
         axes.annotate(caption, (0, 1), (0, 8), "axes fraction", "offset points", color=_MUTED)
         svg = io.StringIO()
         canvas.savefig(svg, format="svg", dpi=130, bbox_inches="tight", metadata={"Date": None})
-    return _LARGE_PNG.sub(_as_webp, svg.getvalue())
+    return _LARGE_PNG.sub(_as_webp, _NOT_XML.sub("\ufffd", svg.getvalue()))
 
 
 def _as_webp(found: re.Match[str]) -> str:
@@ -179,7 +180,7 @@ def _draw_gallery(canvas: Canvas, axes: Axes, figure: Gallery) -> None:
             for outline in picture.outlines:
                 colour = colours[outline.label]
                 cell.add_collection(LineCollection(list(outline.segments), colors=colour, lw=1.2))
-                corner = outline.segments.min(axis=(0, 1), initial=np.inf).clip(0, (width, height))
+                corner = outline.segments.min(axis=(0, 1), initial=max(width, height)).clip(0)
                 label = {"facecolor": colour, "pad": 1, "linewidth": 0}
                 cell.text(*corner, outline.text, size=6, va="top", bbox=label, clip_on=True)
                 present.add(outline.label)

@@ -5,7 +5,6 @@ from abc import abstractmethod
 import torch
 from torch import Tensor, nn
 
-from pointflow.errors import InputError
 from pointflow.records import Facts
 from pointflow.tasks.labelling import Labelling
 from pointflow.tasks.task import Weights
@@ -18,14 +17,17 @@ class Detecting(Labelling):
     def model_with_another_class(self) -> nn.Module:
         """Its shapes tell which axes those are."""
 
+    @abstractmethod
+    def check_untrained(self, unknown: list[str]) -> None:
+        """Refuses a follow-up with no epochs, if its parent's not knowing these would spoil it."""
+
     def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
         if parent["classes"] != self.classes:
             places = {name.casefold(): place for place, name in enumerate(parent["classes"])}
             sources = [places.get(name.casefold(), -1) for name in self.classes]
-            if -1 in sources and not self.experiment.train.epochs:
-                raise InputError(
-                    f"{self.experiment.parent} has not learnt `{self.classes[sources.index(-1)]}`. "
-                    "Raise train.epochs, or choose among its classes with the dataset's `classes`."
+            if not self.experiment.train.epochs:
+                self.check_untrained(
+                    [name for name in self.classes if name.casefold() not in places]
                 )
             fresh, wider = model.state_dict(), self.model_with_another_class().state_dict()
             known = len(parent["classes"])

@@ -14,6 +14,7 @@ from torch.testing import assert_close
 
 import pointflow
 from pointflow.config.datasets import GeneratedSettings
+from pointflow.config.params import parse_params
 from pointflow.config.tasks import parse_experiment
 from pointflow.data.demo.images import write_images
 from pointflow.data.shards import Shards
@@ -196,3 +197,13 @@ def test_a_checkpoint_is_evaluated_by_class_name_and_is_then_not_needed(root):
     assert "knew 1 of 2 classes" in (root / "runs/a/metrics.json").read_text()
     loaded = pointflow.load(project.model("a")).model
     assert_close(loaded.heads[0].classes.weight[1], theirs.class_embed[0].weight[1])
+
+
+def test_a_checkpoints_folder_is_watched_and_a_follow_up_cannot_name_another(tmp_path):
+    (tmp_path / "config.json").write_text("{}")
+    first = recipe({"name": "deformable_detr", "checkpoint": str(tmp_path)})
+    params = {"datasets": {"d": {"format": "coco", "path": "raw"}}, "experiments": {"a": first}}
+    assert parse_params(params).experiments["a"].files == [str(tmp_path / "config.json")]
+    second = {"from": "a", "dataset": "d", "model": {"checkpoint": "other"}}
+    with pytest.raises(InputError, match=r"followups\.b\.model\.checkpoint: .* weights of a"):
+        parse_params(params | {"followups": {"b": second}})

@@ -4,6 +4,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from pointflow.config.datasets import GeneratedSettings
+from pointflow.data.demo.frames import write_frames
+from pointflow.data.demo.images import write_images
 from pointflow.data.demo.meshes import write_meshes
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
@@ -13,6 +15,7 @@ from pointflow.stages.ingest import ingest
 from pointflow.stages.init import init
 from pointflow.stages.train import train
 from tests.data.datasets.test_scannet import write_scannet
+from tests.data.datasets.test_scannet_boxes import write_scannet_boxes
 from tests.projects import REPOSITORY, write_params
 from tests.scenes import terrain
 
@@ -59,6 +62,9 @@ WRITERS = {
     "s3dis": write_small_rooms,
     "scannet": write_scannet,
     "scans": write_lidar,
+    "sunrgbd": lambda raw: write_frames(raw, GeneratedSettings(train=2, test=1, width=64)),
+    "scannet_boxes": write_scannet_boxes,
+    "coco": lambda raw: write_images(raw, GeneratedSettings(train=2, test=1, width=64)),
 }
 
 

@@ -1,8 +1,9 @@
 """Runs a detector on images, and turns its outputs into boxes in pixels."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -44,18 +45,26 @@ def detect(
     resize: Resize,
     device: torch.device,
     most: int | None = MOST_SCORED,
+    budget: int | None = None,
 ) -> list[Found]:
     """Boxes in images of `sizes`. Padding would change them, so only equal sizes share a batch."""
     batches, found = defaultdict(list), {}
     for number, size in enumerate(sizes):
         batches[fitted(size, resize.short, resize.limit)].append(number)
-    for size, numbers in batches.items():
+    for size, numbers in _within(budget, batches):
         pictures = [torch.from_numpy(resized(images[each], size)).to(device) for each in numbers]
         output = model(*model_inputs(pictures))
         last = output.logits[-1].cpu(), output.boxes[-1].cpu()
         for number, logits, boxes in zip(numbers, *last, strict=True):
             found[number] = best_pairs(logits, boxes, sizes[number], most)
     return [found[number] for number in range(len(images))]
+
+
+def _within(budget: int | None, batches: dict[Size, list[int]]) -> Iterator[tuple[Size, list[int]]]:
+    """Divides them until each has at most `budget` pixels, or one image."""
+    for size, numbers in batches.items():
+        step = max(1, budget // prod(size)) if budget else len(numbers)
+        yield from ((size, numbers[start : start + step]) for start in range(0, len(numbers), step))
 
 
 def best_pairs(logits: Tensor, boxes: Tensor, size: Size, most: int | None) -> Found:

@@ -29,17 +29,20 @@ def checkpoint_facts(experiment: Experiment, classes: list[str]) -> Facts:
     folded = {name.casefold() for name in known}
     kept = [name for name in classes if name.casefold() in folded]
     if not kept and not experiment.train.epochs:
-        raise InputError(
-            f"{checkpoint} knows {', '.join(known[:3])} and so on, but none of the classes of "
-            f"{experiment.dataset}, such as {classes[0]}, so there is nothing to evaluate. "
-            "Give them the same names, or raise train.epochs to fine-tune it."
-        )
+        raise nothing_known(f"{checkpoint}, of {known[0]} and so on,", experiment, classes)
     files = [file_digest(checkpoint_file(checkpoint, name)) for name in (CONFIG, WEIGHTS)]
     return {
         "architecture": architecture,
         "checkpoint_hash": json_digest(files),
         "checkpoint_classes": kept,
     }
+
+
+def nothing_known(source: str, experiment: Experiment, classes: list[str]) -> InputError:
+    return InputError(
+        f"{source} knows none of the classes of {experiment.dataset}, such as {classes[0]}, so "
+        "there is nothing to evaluate. Give them the same names, or raise train.epochs."
+    )
 
 
 def published_groups(model: dict[str, Any]) -> list[ParameterGroup]:

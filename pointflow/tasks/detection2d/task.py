@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
+from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -80,6 +81,10 @@ class Detection2d(Detecting):
     def model_with_another_class(self) -> nn.Module:
         return self.build_model(classes=len(self.classes) + 1)
 
+    def check_untrained(self, unknown: list[str]) -> None:
+        if unknown == self.classes:
+            raise starting.nothing_known(str(self.experiment.parent), self.experiment, self.classes)
+
     def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
         super().inherit(model, weights, parent)
         # A first stage's class head uses only its first row, for "any object".
@@ -89,10 +94,8 @@ class Detection2d(Detecting):
 
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         training, given = shards.rows("train"), shards.rows("validation")
-        if not len(training) and not self.experiment.train.epochs:
-            # To score a checkpoint, val2017 alone must do. The loop wants samples, but reads none.
-            training = np.arange(len(shards))
-            return training, training[:0]
+        if not self.experiment.train.epochs:  # A checkpoint may have trained on any of them.
+            return training, given
         occupied = shards.column("objects") > 0
         if occupied[given].any():
             return training, given
@@ -135,9 +138,10 @@ class Detection2d(Detecting):
         images = _read(shards, samples)
         resize = self._test_resize if testing else self.experiment.resize
         tally: Tally = {"outcomes": [], "pictures": []}
-        for row, image, found in zip(
-            samples, images, _detect(model, images, resize, device), strict=True
-        ):
+        # Validation is dealt in training batches, which `train.pixels` may have divided.
+        budget = None if testing else self.experiment.train.pixels
+        detections = _detect(model, images, resize, device, budget)
+        for row, image, found in zip(samples, images, detections, strict=True):
             tally["outcomes"].append(Outcome(int(row), image.annotations, found))
             if testing and row in self.facts["pictured"]:
                 pictures = side_by_side(image, found, self.classes, self._threshold)
@@ -206,8 +210,8 @@ class Detection2d(Detecting):
         threshold: float | None = None,
     ) -> Detections:
         threshold = self._threshold if threshold is None else threshold
-        if not 0 <= threshold <= 1:
-            raise InputError(f"`threshold` should be a score from 0 to 1, not {threshold}.")
+        if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
+            raise InputError(f"`threshold` should be a score from 0 to 1, not {threshold!r}.")
         (found,) = detect(model, [image], [image.size], self.experiment.resize, device, most=None)
         boxes, visible = clip(to_corners(found.boxes), image.size)
         kept = visible & (found.scores >= threshold)
@@ -250,7 +254,11 @@ def _read(shards: Shards, samples: np.ndarray) -> list[AnnotatedImage]:
 
 
 def _detect(
-    model: nn.Module, images: list[AnnotatedImage], resize: Resize, device: torch.device
+    model: nn.Module,
+    images: list[AnnotatedImage],
+    resize: Resize,
+    device: torch.device,
+    budget: int | None = None,
 ) -> list[Found]:
     decoded, sizes = [image.decode() for image in images], [image.size for image in images]
-    return detect(model, decoded, sizes, resize, device)
+    return detect(model, decoded, sizes, resize, device, budget=budget)

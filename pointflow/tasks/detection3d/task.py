@@ -76,6 +76,13 @@ class Detection3d(Detecting):
         templates = [*self.facts["templates"], [1, 1, 1]]
         return self.build_model(classes=len(templates), templates=templates)
 
+    def check_untrained(self, unknown: list[str]) -> None:
+        if unknown:  # Through the softmax, it would disturb the others too.
+            raise InputError(
+                f"{self.experiment.parent} has not learnt `{unknown[0]}`. Raise train.epochs, or "
+                "choose among its classes with the dataset's `classes`."
+            )
+
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         training, given = shards.rows("train"), shards.rows("validation")
         if len(given):
@@ -242,4 +249,4 @@ class Detection3d(Detecting):
 def _pictured(shards: Shards) -> list[int]:
     """Spread over the test scenes, whose neighbours often show one room."""
     rows = shards.rows("test")
-    return rows[:: -(-len(rows) // _PICTURED)].tolist()
+    return rows[np.linspace(0, len(rows) - 1, _PICTURED, dtype=int)].tolist()

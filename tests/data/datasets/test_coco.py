@@ -217,3 +217,32 @@ def test_a_worker_is_sent_only_its_own_annotations(raw):
     dataset = Coco(raw)
     few, many = (len(pickle.dumps((dataset, each))) for each in dataset.survey().sources)
     assert few < 3000 and many > 50_000
+
+
+def test_a_split_whose_images_are_absent_never_takes_anothers_namesakes(tmp_path, raw):
+    write_coco(raw / "train.json", raw / "train")
+    write_coco(raw / "val.json", None, annotations=[box(0, bbox=(1, 1, 5, 5))])
+    with pytest.raises(InputError, match=r"both a\.jpg of train\.json and a\.jpg of val\.json"):
+        ingest_coco(tmp_path)
+
+
+def test_two_names_never_lead_to_one_image(tmp_path, raw):
+    write_coco(raw / "boxes.json", None, names=["cam0/a.jpg", "cam1/a.jpg"])
+    picture().save(raw / "a.jpg")
+    with pytest.raises(InputError, match=r"both cam0/a\.jpg .* and cam1/a\.jpg"):
+        ingest_coco(tmp_path)
+
+
+def test_named_files_are_split_as_found_ones_are_and_the_hint_keeps_every_split(tmp_path, raw):
+    for name, folder in [("train", "train"), ("train_old", "train"), ("val", "val")]:
+        write_coco(raw / f"{name}.json", raw / folder)
+    with pytest.raises(InputError, match=r"\{train: train\.json, validation: val\.json\}"):
+        ingest_coco(tmp_path)
+    shards = ingest_coco(tmp_path, annotations={"train": "train.json", "validation": "val.json"})
+    assert splits(shards) == {"train": {"train"}, "test": {"val"}}
+
+
+@pytest.mark.parametrize("area", [0, -1])
+def test_an_area_that_stands_for_unknown_becomes_the_boxs(tmp_path, raw, area):
+    write_coco(raw / "val.json", raw / "val", annotations=[box(0, area=area)])
+    assert AnnotatedImage.from_row(ingest_coco(tmp_path)[0]).annotations.areas.tolist() == [120]

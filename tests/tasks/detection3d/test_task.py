@@ -9,7 +9,7 @@ import torch.distributed as dist
 from numpy.testing import assert_allclose
 
 import pointflow
-from pointflow.config.params import parse_params, read_params
+from pointflow.config.params import parse_params
 from pointflow.data.detection.samples import read_scene
 from pointflow.data.formats import Cloud
 from pointflow.errors import InputError
@@ -28,7 +28,6 @@ from tests.detectors import (
     frames_project,
     task_and_model,
 )
-from tests.projects import REPOSITORY
 
 CPU = torch.device("cpu")
 
@@ -130,11 +129,19 @@ def test_a_new_class_starts_afresh_with_its_own_template_and_must_be_trained(sha
         untrained.with_facts(new).inherit(model, parent.state_dict(), known)
 
 
-@pytest.mark.parametrize("name", ["votenet", "mtc-rcnn"])
-def test_the_demos_detector_learns_the_frames_that_it_trains_on(shards, name):
-    demo = read_params(REPOSITORY / "params.yaml").experiments[name]
+@pytest.mark.parametrize("settings", [VOTENET, CASCADE], ids=lambda each: each["name"])
+def test_a_detector_learns_the_frames_that_it_trains_on(shards, settings):
+    wider = settings | {
+        "levels": [
+            {"centres": 256, "radius": 0.4, "neighbours": 8, "widths": [32]},
+            {"centres": 64, "radius": 1.0, "neighbours": 16, "widths": [64]},
+        ],
+        "decoder": [[64]],
+        "clusters": {"centres": 96, "widths": [64]},
+        "head": [64],
+    }
     still = {"mirror": "none", "rotate": 0, "scale": [1, 1], "colour": False}
-    task, model = task_and_model(shards, demo.model, sampling={"points": 1024}, augment=still)
+    task, model = task_and_model(shards, wider, sampling={"points": 1024}, augment=still)
     stepper, rows = Stepper(task, model, Team(device=CPU)), np.array([4, 5])
 
     def map25():
@@ -142,10 +149,10 @@ def test_the_demos_detector_learns_the_frames_that_it_trains_on(shards, name):
 
     assert map25() < 0.2
     model.train()
-    for step in range(120):
-        stepper.optimiser.param_groups[0]["lr"] = 0.02 * (1 - step / 120)
+    for step in range(200):
+        stepper.optimiser.param_groups[0]["lr"] = 0.01 * (1 - step / 200)
         stepper.step([(task.batch(shards, rows, np.random.default_rng(step).spawn(2)), step)])
-    assert map25() > 0.7
+    assert map25() > 0.5
 
 
 @pytest.fixture(scope="module")

@@ -45,12 +45,15 @@ class Coco(Dataset):
     def survey(self) -> Survey:
         layout, notes = Layout(self.path, self.settings.images), list[str]()
         parts = self._named(layout) if self.settings.annotations else self._found(layout, notes)
+        if "test" not in parts and "validation" in parts:
+            parts["test"] = parts.pop("validation")
         parts = {split: parts[split] for split in SPLITS if split in parts}
         labelled = [part.file for part in parts.values() if part.file.labelled]
         if not labelled:
             raise InputError(f"{self.path} has no image with a box. Export the annotations too.")
         classes = list(dict.fromkeys(name for file in labelled for name in file.categories))
         sources = [each for split in parts for each in self._sources(split, parts[split], classes)]
+        repeats = _repeated_images(sources, parts)
         files = {split: part.file for split, part in parts.items()}
         origins = {split: self._shown(file.path) for split, file in files.items()}
         if "test" not in parts and "train" in parts and self.settings.test_fraction:
@@ -58,7 +61,9 @@ class Coco(Dataset):
             origins["test"] = f"{self.settings.test_fraction:.0%} of {origins['train']}"
         notes += [
             "; ".join(f"{split}: {origin}" for split, origin in origins.items()) + ".",
-            *summarise(repair for part in parts.values() for repair in part.file.repairs),
+            *summarise(
+                [*repeats, *(each for part in parts.values() for each in part.file.repairs)]
+            ),
         ]
         if "train" not in parts:
             notes.append(
@@ -123,16 +128,16 @@ class Coco(Dataset):
                 notes.append(f"Skipped {self._shown(file.path)}, whose images are not here.")
             elif split in parts:
                 first, second = (self._shown(each.path) for each in (parts[split].file, file))
+                chosen = {layout.split_of(each.path) or split: each.path for each in files[::-1]}
+                example = ", ".join(f"{key}: {self._shown(chosen[key])}" for key in sorted(chosen))
                 raise InputError(
                     f"{self.path} has both {first} and {second} for the split `{split}`. Choose "
-                    f"with the dataset's `annotations`, as in `annotations: {{{split}: {first}}}`."
+                    f"with the dataset's `annotations`, as in `annotations: {{{example}}}`."
                 )
             else:
                 parts[split] = Part(file, images)
         if not parts:
             raise self._no_images(files[0])
-        if "test" not in parts and "validation" in parts:
-            parts["test"] = parts.pop("validation")
         return parts
 
     def _sources(self, split: str, part: Part, classes: list[str]) -> Iterator[ImageSource]:
@@ -164,6 +169,29 @@ class Coco(Dataset):
 
     def _shown(self, path: Path) -> str:
         return "/".join(path.parts[len(self.path.parts) :])
+
+
+def _repeated_images(sources: list[ImageSource], parts: dict[str, Part]) -> list[Repair]:
+    """Refuses two entries that found one file but describe different pictures."""
+    seen: dict[Path, ImageSource] = {}
+    repeats = []
+    for source in sources:
+        if (first := seen.setdefault(source.path, source)) is source:
+            continue
+        if first.split == source.split and first.listed.file_name == source.listed.file_name:
+            repeats.append(Repair("Images listed again under another id", source.name))
+        elif first.split == source.split or not np.array_equal(
+            first.annotations.boxes, source.annotations.boxes
+        ):
+            one, other = (
+                f"{each.listed.file_name} of {parts[each.split].file.path.name}"
+                for each in (first, source)
+            )
+            raise InputError(
+                f"{source.path} is the only match for both {one} and {other}, which describe "
+                "different images. Add the missing images, or remove their entries or their file."
+            )
+    return repeats
 
 
 def _frame(header: Header, listed: Size | None) -> tuple[Size, bool, str]:

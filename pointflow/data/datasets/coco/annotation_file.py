@@ -94,7 +94,7 @@ def _categories(path: Path, entries: list[dict[str, Any]], used: set[str]) -> di
     for number, entry in enumerate(entries):
         with _checking(path, "categories", number):
             code = _id(entry["id"])
-            name = str(entry.get("name") or code).strip()
+            name = str(entry.get("name") or code).strip().encode(errors="replace").decode()
         # Roboflow lists the parent of the classes as one of them.
         is_heading = entry.get("supercategory") == "none" and name in parents
         if _key(code) in used or not is_heading:
@@ -145,9 +145,10 @@ def _measures(entry: dict[str, Any], mended: Counter[str]) -> list[float]:
         box = [*points.min(axis=0), *np.ptp(points, axis=0)]
     if not isinstance(box, list) or len(box) != 4:
         raise ValueError(f"`bbox` should be [x, y, width, height], not {box!r}")
-    if (area := entry.get("area")) is None:
+    area, box_area = entry.get("area"), float(box[2]) * float(box[3])
+    if area is None or float(area) <= 0 < box_area:  # some tools write 0 or -1 for "unknown"
         mended["Annotations given their box's area, for want of an `area`"] += 1
-        area = float(box[2]) * float(box[3])
+        area = box_area
     measures = [*map(float, box), float(area), float(entry.get("iscrowd") or 0)]
     if not math.isfinite(sum(measures)):
         raise ValueError("`bbox` or `area` is not finite")
