@@ -1,5 +1,5 @@
 # Zero-shot classification after Cheraghian et al. (BMVC 2019): PointNet on 30 classes of ModelNet40,
-# tested on ModelNet10, McGill and SHREC2015. The paper's code is not published, so the projection's
+# tested on ModelNet10, McGill and SHREC2015. No code for the paper was found, so the projection's
 # widths and rates are a best reading. For a recipe that has been measured, see zero-shot-cpu.
 #
 # Download, under each one's own terms:
