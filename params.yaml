@@ -47,6 +47,20 @@ experiments:
     model: {name: point_transformer, widths: [16, 32, 64], head: [64], dropout: 0.3}
     train: {epochs: 12, batch: 32, lr: 0.003}
 
+  # Never sees a chair, a sofa or a table.
+  six-classes:
+    dataset: furniture
+    leave_out: &unseen [chair, sofa, table]
+    model:
+      name: pointnet2
+      levels:
+        - {centres: 64, scales: [{radius: 0.3, neighbours: 16, widths: [32, 32]}]}
+        - {centres: 16, scales: [{radius: 0.6, neighbours: 16, widths: [64, 64]}]}
+      global_widths: [128]
+      head: [64]
+      dropout: 0.3
+    train: {epochs: 12, batch: 32, lr: 0.003}
+
   rooms-pointnet:
     dataset: rooms
     model: {name: pointnet, point_widths: [32, 64], summary_widths: [32], decoder: [64], head: [32]}
@@ -135,5 +149,14 @@ followups:
     train: {epochs: 12, batch: 32, lr: 0.003}
     augment: {rotate: true}
     evaluate: {votes: 4}
+
+  # Recognises those three all the same, from their attributes.
+  zero-shot:
+    from: six-classes
+    task: zero_shot
+    dataset: furniture
+    unseen: *unseen
+    vectors: data/raw/furniture/attributes.vec
+    train: {batch: 32, lr: 0.01}
 
 runtime: {workers: auto, address: null, storage: null, tracking_uri: null}

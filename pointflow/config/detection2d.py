@@ -91,6 +91,7 @@ class Detection2dExperiment(Experiment):
     implementation = Component("pointflow.tasks.detection2d:Detection2d")
     model_arguments = ("classes",)
     formats = ("coco",)
+    input_sections = ("resize",)
 
     task: str = "detection2d"
     resize: Resize = Resize()

@@ -56,6 +56,7 @@ class Detection3dExperiment(Experiment):
     implementation = Component("pointflow.tasks.detection3d:Detection3d")
     model_arguments = ("classes", "features", "templates", "upright")
     formats = ("sunrgbd", "scannet_boxes")
+    input_sections = ("sampling",)
 
     task: str = "detection3d"
     train: DetectionTraining = DetectionTraining()

@@ -37,6 +37,7 @@ class Experiment(Settings):
     model_arguments: ClassVar[tuple[str, ...]]  # what the task passes to a model's constructor
     formats: ClassVar[tuple[str, ...]]  # of the datasets that it can learn from
     smallest_batch: ClassVar[int] = 1
+    input_sections: ClassVar[tuple[str, ...]] = ()  # they shape its inputs, so follow-ups inherit
 
     dataset: str
     task: str
@@ -75,6 +76,12 @@ class Experiment(Settings):
 
     def check_ancestors(self, ancestors: Sequence[tuple[str, "Experiment"]], where: str) -> None:
         """Refuses to start from these experiments. They have their names, the parent first."""
+        if ancestors and not self.train.epochs and len(self.all_seeds) > 1:
+            name, parent = ancestors[0]
+            # Copies of one model would pass for trainings of their own.
+            if not set(self.all_seeds) <= set(parent.all_seeds):
+                problem = f"with no epochs, they must be among those of {name}: {parent.all_seeds}."
+                raise wrong_setting(f"{where}.seeds", problem)
 
     @model_validator(mode="after")
     def _check_seeds(self) -> Self:

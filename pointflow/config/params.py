@@ -120,11 +120,24 @@ def _add_followup(params: Params, sections: _Sections, lineage: list[str]) -> No
     inherited = params.experiments[parent]
     model = expand_bare_name(entry.get("model") or {})
     if isinstance(model, dict) and model.get("name") in (None, inherited.model["name"]):
-        model = inherited.model | model
-    _add(params, name, {"task": inherited.task} | entry | {"model": model}, where)
+        model = _overlaid(inherited.model, model)
+    entry = {"task": inherited.task} | entry | {"model": model}
+    if entry["task"] == inherited.task:
+        shared = {key: getattr(inherited, key).resolved() for key in inherited.input_sections}
+        entry = _overlaid(shared, entry)
+    _add(params, name, entry, where)
     if params.experiments[name].model["name"] != inherited.model["name"]:
         problem = f"must be {inherited.model['name']}, to start from the weights of {parent}."
         raise wrong_setting(f"{where}.model.name", problem)
+
+
+def _overlaid(below: Any, above: Any) -> Any:
+    """Sections merge key by key, at any depth."""
+    if isinstance(below, dict) and above is None:  # a section whose lines are all commented out
+        return below
+    if not (isinstance(below, dict) and isinstance(above, dict)):
+        return above
+    return below | {key: _overlaid(below.get(key), value) for key, value in above.items()}
 
 
 def _ancestors(params: Params, experiment: Experiment) -> list[tuple[str, Experiment]]:

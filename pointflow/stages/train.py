@@ -71,6 +71,8 @@ def train(project: Project, name: str) -> None:
 def _workers(project: Project, task: Task, shards: Shards) -> int:
     """The team's size, once it is clear that the data has enough samples for it."""
     experiment, samples = task.experiment, len(task.split(shards)[0])
+    if not experiment.train.epochs:
+        return 1
     each = experiment.smallest_batch * experiment.train.accumulate
     most = min(experiment.most_workers, samples // each)
     workers = team_size(project.params.workers(experiment), most)

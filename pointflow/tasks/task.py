@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from os import PathLike, fspath
 from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -10,9 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from pointflow.config.experiments import Experiment
-from pointflow.data.formats import Cloud, read
 from pointflow.data.shards import Shards
-from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics, Run
 from pointflow.tasks.figures import Figure
 
@@ -170,16 +167,9 @@ class Task(ABC):
 
     # Use
 
-    def read(self, source: Any) -> Any:
-        """What `predict` takes, from a path or from what the user has read already."""
-        if isinstance(source, Cloud):
-            return source
-        if not isinstance(source, str | PathLike):
-            raise InputError(
-                f"predict takes a path or a Cloud, not {type(source).__name__}. For an (N, 3) "
-                "array, pass pointflow.data.formats.Cloud(array)."
-            )
-        return read(fspath(source))
+    def read(self, source: Any, as_cloud: Callable[[Any], Any]) -> Any:
+        """What `predict` takes. `as_cloud` is passed in, so a parser's edit retrains nothing."""
+        return as_cloud(source)
 
     @abstractmethod
     def predict(self, model: nn.Module, sample: Any, name: str, device: torch.device) -> Any: ...

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from pointflow.data.formats import Cloud, read
 from pointflow.errors import InputError
 from pointflow.training.model_folder import SavedModel
 from pointflow.training.team import default_device
@@ -27,4 +28,17 @@ class Predictor:
     def predict(self, source: Any, **options: Any) -> Any:
         """Takes a file, or what `pointflow.read` returned. The options are the task's."""
         name = str(source) if isinstance(source, str | PathLike) else "The input"
-        return self.task.predict(self.model, self.task.read(source), name, self.device, **options)
+        return self.task.predict(
+            self.model, self.task.read(source, _as_cloud), name, self.device, **options
+        )
+
+
+def _as_cloud(source: Any) -> Cloud:
+    if isinstance(source, Cloud):
+        return source
+    if not isinstance(source, str | PathLike):
+        raise InputError(
+            f"predict takes a path or a Cloud, not {type(source).__name__}. For an (N, 3) "
+            "array, pass pointflow.data.formats.Cloud(array)."
+        )
+    return read(source)

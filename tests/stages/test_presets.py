@@ -1,15 +1,19 @@
+import shutil
+
 import laspy
 import numpy as np
 import pytest
 from ruamel.yaml import YAML
 
 from pointflow.config.datasets import GeneratedSettings
+from pointflow.config.experiments import SegmentationExperiment
 from pointflow.data.demo.frames import write_frames
 from pointflow.data.demo.images import write_images
 from pointflow.data.demo.meshes import write_meshes
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import Results
+from pointflow.runtime.mlflow_mirror import Mirror
 from pointflow.stages.evaluate import evaluate
 from pointflow.stages.ingest import ingest
 from pointflow.stages.init import init
@@ -18,6 +22,7 @@ from tests.data.datasets.test_scannet import write_scannet
 from tests.data.datasets.test_scannet_boxes import write_scannet_boxes
 from tests.projects import REPOSITORY, write_params
 from tests.scenes import terrain
+from tests.zero_shot import write_preset_inputs
 
 
 def test_init_pairs_a_preset_with_the_pipeline_and_overwrites_nothing(tmp_path):
@@ -68,23 +73,42 @@ WRITERS = {
 }
 
 
+def shorten(recipe, segments):
+    """One epoch of one seed, with nothing to download."""
+    training, model = recipe.setdefault("train", {}), recipe.get("model")
+    training["epochs"], recipe["seeds"] = min(1, training.get("epochs", 1)), 1
+    if segments:
+        recipe["sampling"]["passes"] = 2
+    for key in () if segments else {"votes", "repeats"} & recipe.get("evaluate", {}).keys():
+        recipe["evaluate"][key] = 2
+    name = model.get("name") if isinstance(model, dict) else model
+    if name == "mtc_rcnn":
+        model["image"] = model.get("image", {}) | {"pretrained": False}
+    if name == "deformable_detr":
+        model["pretrained"], recipe["resize"] = False, {"short": 128}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("file", sorted(REPOSITORY.glob("pipelines/*")), ids=lambda file: file.stem)
-def test_every_recipe_runs_at_its_full_size(root, file):
+def test_every_recipe_runs_with_its_full_model(root, file, monkeypatch):
+    monkeypatch.setattr(Mirror, "_attempt", lambda *_: None)  # it would copy every model
     preset = YAML(typ="safe").load(file)
-    for recipe in preset["experiments"].values():
-        recipe["train"]["epochs"] = 1
-        if "sampling" in recipe:
-            recipe["sampling"]["passes"] = 2
-        elif "evaluate" in recipe:
-            recipe["evaluate"]["votes"] = 2
+    recipes = preset["experiments"] | preset.get("followups", {})
+    for recipe in recipes.values():
+        shorten(
+            recipe,
+            preset["datasets"][recipe["dataset"]]["format"] in SegmentationExperiment.formats,
+        )
     project = write_params(root, **preset)
+    if file.stem.startswith("zero-shot"):
+        write_preset_inputs(root)
     for name, dataset in preset["datasets"].items():
         if not (root / dataset["path"]).exists():
             WRITERS[dataset["format"]](root / dataset["path"])
         ingest(project, name)
-    for name, recipe in preset["experiments"].items():
+    for name, recipe in recipes.items():
         train(project, name)
         evaluate(project, name)
         classes = Shards(project.shards / recipe["dataset"]).manifest.classes
         assert set() < Results.read(project.runs / name).seeds[0].per_class.keys() <= set(classes)
+    shutil.rmtree(project.runs)  # up to a gigabyte

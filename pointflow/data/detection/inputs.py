@@ -1,21 +1,24 @@
 """A user's frame or cloud as a scene to detect in."""
 
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from pointflow.config.detection3d import Detection3dExperiment
 from pointflow.data.detection.samples import BoxedCloud, Scene
-from pointflow.data.formats import Cloud
 from pointflow.data.frames.frame import Frame
 from pointflow.data.scans.features import feature, field, listing
 from pointflow.errors import InputError
+
+if TYPE_CHECKING:
+    from pointflow.data.formats import Cloud
 
 _WIDEST = 100  # times the longest size template
 
 
 def to_scene(
-    given: Frame | Cloud, name: str, experiment: Detection3dExperiment, longest_object: float
+    given: "Frame | Cloud", name: str, experiment: Detection3dExperiment, longest_object: float
 ) -> tuple[Scene, np.ndarray]:
     """The scene, and the float64 origin from which it is measured."""
     if isinstance(given, Frame):

@@ -189,7 +189,7 @@ class Detection2d(Detecting):
     def calibrate(self, validation: Tally) -> Facts:
         return {"threshold": self._scores(validation).best_threshold() or _THRESHOLD}
 
-    def read(self, source: Any) -> Image.Image:
+    def read(self, source: Any, as_cloud: Any) -> Image.Image:
         if isinstance(source, str | PathLike):
             return read_image(Path(source))
         if isinstance(source, np.ndarray) and source.dtype == np.uint8 and source.shape[2:] == (3,):

@@ -1,13 +1,13 @@
 """Trains, scores and applies any model that maps `Scenes` to `Detected`."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from numbers import Real
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -20,7 +20,6 @@ from pointflow.data.detection.augment import augment
 from pointflow.data.detection.batches import Scenes, collate, feature_width
 from pointflow.data.detection.inputs import to_scene
 from pointflow.data.detection.samples import Sample, Scene, draw, read_scene, view_size
-from pointflow.data.formats import Cloud
 from pointflow.data.frames.frame import Frame
 from pointflow.data.shards import Shards
 from pointflow.data.splits import hold_out
@@ -41,6 +40,9 @@ from pointflow.tasks.detection3d.scores import by_class, each_evaluation, mean_o
 from pointflow.tasks.detection3d.votenet_loss import votenet_loss
 from pointflow.tasks.figures import Bars, Figure, Gallery
 from pointflow.tasks.task import Tally, Term, merge
+
+if TYPE_CHECKING:
+    from pointflow.data.formats import Cloud
 
 _PICTURED = 3
 _CONFIDENT = 0.5
@@ -209,7 +211,7 @@ class Detection3d(Detecting):
         ]
         return ", ".join(filter(None, parts))
 
-    def read(self, source: Any) -> Any:
+    def read(self, source: Any, as_cloud: Callable[[Any], Any]) -> Any:
         if isinstance(source, str | PathLike):
             if Path(source).is_dir():
                 return read_frame(source)
@@ -218,12 +220,12 @@ class Detection3d(Detecting):
                 raise InputError(
                     f"{source} is not a frame's folder{cloud}, which this model takes."
                 )
-        return source if isinstance(source, Frame) else super().read(source)
+        return source if isinstance(source, Frame) else as_cloud(source)
 
     def predict(
         self,
         model: nn.Module,
-        sample: Frame | Cloud,
+        sample: "Frame | Cloud",
         name: str,
         device: torch.device,
         confidence: float = _CONFIDENT,

@@ -101,6 +101,27 @@ def test_a_cascade_with_images_is_refused_on_scannet():
         parse_params(params)
 
 
+def follow_up(**keys):
+    params = {
+        "datasets": {"frames": {"format": "sunrgbd", "path": "raw"}},
+        "experiments": {"e": entry(CASCADE, seeds=2)},
+        "followups": {"f": {"from": "e", "dataset": "frames", **keys}},
+    }
+    return parse_params(params).experiments["f"]
+
+
+def test_a_follow_up_keeps_its_parents_sampling_and_the_siblings_of_a_nested_key():
+    changed = follow_up(model={"map": {"points": 16}}, sampling={"image_side": 32})
+    assert changed.model["map"] == {"proposals": 4, "points": 16}
+    assert (changed.sampling.points, changed.sampling.image_side) == (256, 32)
+
+
+def test_a_follow_up_with_no_epochs_cannot_claim_more_trainings():
+    assert follow_up(seeds=2, train={"epochs": 0}).all_seeds == [0, 1]
+    with pytest.raises(InputError, match=r"followups\.f\.seeds: .* of e: \[0, 1\]"):
+        follow_up(seeds=3, train={"epochs": 0})
+
+
 @torch.no_grad()
 def test_a_follow_up_with_its_classes_in_another_order_finds_the_same(shards):
     task, parent = task_and_model(shards, CASCADE)
