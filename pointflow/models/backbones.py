@@ -17,7 +17,7 @@ def feature_maps(name: str, section: str, **options: Any) -> Any:
         hint = hint if hint.startswith("Did") else "`timm.list_models()` gives its names."
         raise wrong_setting(where, f"timm has no `{name}`. {hint}")
     try:
-        body = timm.create_model(name, features_only=True, **options)
+        body: Any = timm.create_model(name, features_only=True, **options)
     except (RuntimeError, TypeError, AssertionError, IndexError, ValueError) as error:
         problem = (
             f"timm cannot give {len(options['out_indices'])} feature maps of {name} at the strides "

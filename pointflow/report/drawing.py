@@ -180,9 +180,9 @@ def _draw_gallery(canvas: Canvas, axes: Axes, figure: Gallery) -> None:
             for outline in picture.outlines:
                 colour = colours[outline.label]
                 cell.add_collection(LineCollection(list(outline.segments), colors=colour, lw=1.2))
-                corner = outline.segments.min(axis=(0, 1), initial=max(width, height)).clip(0)
+                x, y = outline.segments.min(axis=(0, 1), initial=max(width, height)).clip(0)
                 label = {"facecolor": colour, "pad": 1, "linewidth": 0}
-                cell.text(*corner, outline.text, size=6, va="top", bbox=label, clip_on=True)
+                cell.text(x, y, outline.text, size=6, va="top", bbox=label, clip_on=True)
                 present.add(outline.label)
     _name_colours(axes, figure.classes, np.array(sorted(present)))
 

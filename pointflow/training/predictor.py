@@ -41,4 +41,4 @@ def _as_cloud(source: Any) -> Cloud:
             f"predict takes a path or a Cloud, not {type(source).__name__}. For an (N, 3) "
             "array, pass pointflow.data.formats.Cloud(array)."
         )
-    return read(source)
+    return read(Path(source))

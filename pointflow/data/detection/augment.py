@@ -17,7 +17,7 @@ def augment(
         [-1 if axis in settings.mirror and random.random() < 0.5 else 1 for axis in "xy"]
     )
     angle = np.radians(settings.most_degrees(upright)) * random.uniform(-1, 1)
-    scale = random.uniform(*settings.scale)
+    scale = random.uniform(settings.scale[0], settings.scale[1])
     cos, sin = np.cos(angle), np.sin(angle)
     turn = np.array([[cos, -sin], [sin, cos]]) * signs
     matrix = np.eye(3, dtype=np.float32)

@@ -19,7 +19,7 @@ class Camera:
     @property
     def rays(self) -> np.ndarray:
         """(3, 3): takes depth * (column, row, 1) to an upright point."""
-        intrinsics = [[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]]
+        intrinsics = np.array([[self.fx, 0, self.cx], [0, self.fy, self.cy], [0, 0, 1]])
         return self.rotation @ np.linalg.inv(intrinsics)
 
     def lift(self, columns: np.ndarray, rows: np.ndarray, depths: np.ndarray) -> np.ndarray:

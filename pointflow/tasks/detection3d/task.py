@@ -214,7 +214,7 @@ class Detection3d(Detecting):
     def read(self, source: Any, as_cloud: Callable[[Any], Any]) -> Any:
         if isinstance(source, str | PathLike):
             if Path(source).is_dir():
-                return read_frame(source)
+                return read_frame(Path(source))
             if self.experiment.uses_images or not Path(source).exists():
                 cloud = "" if self.experiment.uses_images else " or a point file"
                 raise InputError(
