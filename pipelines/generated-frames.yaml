@@ -2,7 +2,7 @@
 # Tables and desks there differ only in colour, so only the rows with a 2D step can tell them apart.
 
 generated:
-  frames: {format: sunrgbd, train: 1000, test: 200, width: 96, seed: 1}
+  frames: {format: sunrgbd, train: 1000, test: 200, width: 96, seed: 2}
 
 datasets:
   frames: {format: sunrgbd, path: data/raw/frames, classes: [bed, table, chair, desk, bookshelf]}

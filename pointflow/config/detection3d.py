@@ -31,7 +31,7 @@ class DetectionAugmentation(Settings):
 class DetectionLoss(Settings):
     near: PositiveFloat = 0.3
     far: PositiveFloat = 0.6
-    segmentation: NonNegativeFloat = 1.0
+    segmentation: NonNegativeFloat = 10.0  # at 1, the refiner's gradient drowns it
     auxiliary: NonNegativeFloat = 0.4
     refinement: NonNegativeFloat = 1.0
 

@@ -181,7 +181,7 @@ def test_each_round_maps_the_last_ones_boxes(shards):
 
 
 @torch.no_grad()
-def test_points_are_painted_with_the_objects_probabilities_and_not_the_backgrounds(shards):
+def test_points_are_painted_by_the_auxiliary_head_at_test_time_too_without_background(shards):
     task, model = task_and_model(shards, CASCADE)
     for head, odds in [
         (model.painter.main, [40.0] + [1] * 10),
@@ -192,7 +192,7 @@ def test_points_are_painted_with_the_objects_probabilities_and_not_the_backgroun
     seen = []
     model.votenet.register_forward_pre_hook(lambda _, given: seen.append(given[0].clouds.features))
     model.eval()(batch_of(task, shards))
-    assert_close(seen[0][0, 1:], torch.tensor([(0.02 + 0.05) / 2] * 9 + [(0.02 + 0.5) / 2]))
+    assert_close(seen[0][0, 1:], torch.tensor([0.05] * 9 + [0.5]))
 
 
 def test_the_stages_opinions_are_averaged_except_in_an_empty_box():

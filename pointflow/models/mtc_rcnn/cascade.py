@@ -64,7 +64,8 @@ class MtcRcnn(nn.Module):
         images = views.images() if views else None
         if self.painter and views:
             segmentations["painting"] = self.painter(images, clouds.seeds)
-            paint = self._classes_at_points(segmentations["painting"], views)
+            # At test time too: the votes are thrown off by sharper paint than they learnt from.
+            paint = _classes_at_points(segmentations["painting"], self.settings.train_head, views)
             clouds = replace(clouds, features=torch.cat([clouds.features, paint], dim=1))
         first: Detected = self.votenet(scenes._replace(clouds=clouds))
 
@@ -97,14 +98,15 @@ class MtcRcnn(nn.Module):
             return images
         return torch.cat([images, proposal_map(found, xyz, views, self.settings.map)], dim=1)
 
-    def _classes_at_points(self, segmentation: Segmentation, views: Views) -> Tensor:
-        """(B * P, C). Background is what the classes leave over."""
-        return believed(segmentation, self.heads, at_points, views)[:, 1:].mT.flatten(0, 1)
-
     def _fused(self, segmentation: Segmentation, views: Views) -> Tensor:
         if self.settings.fuse == "predictions":
-            return self._classes_at_points(segmentation, views)
+            return _classes_at_points(segmentation, self.heads, views)
         return at_points(segmentation.features, views).mT.flatten(0, 1)
+
+
+def _classes_at_points(segmentation: Segmentation, heads: Heads, views: Views) -> Tensor:
+    """(B * P, C). Background is what the classes leave over."""
+    return believed(segmentation, heads, at_points, views)[:, 1:].mT.flatten(0, 1)
 
 
 def _combined(first: Detections, refinement: Refinement) -> Detections:
