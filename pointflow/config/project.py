@@ -7,9 +7,12 @@ from pathlib import Path
 
 from pointflow.config.params import Params, read_params
 from pointflow.config.settings import wrong_setting
+from pointflow.storage import file_digest, json_digest, write_file
 
 # A folder with this file in it holds generated data, and every result from it says so.
 GENERATED_MARK = ".generated"
+
+_HASHED_AT_ONCE = 16 * 2**20  # bytes; a larger file's hash is remembered
 
 
 class Project:
@@ -41,6 +44,17 @@ class Project:
 
     def model(self, experiment: str) -> Path:
         return self.runs / experiment / "model"
+
+    def fingerprint(self, file: str) -> str:
+        """The hash of a file that an experiment names."""
+        path = (self.root / file).resolve()
+        status = path.stat()
+        if status.st_size <= _HASHED_AT_ONCE:
+            return file_digest(path)
+        state = [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
+        if not (remembered := self.digests / json_digest(state)).exists():
+            write_file(remembered, file_digest(path))
+        return remembered.read_text()
 
     def raw_folder(self, dataset: str) -> Path:
         """The folder that a dataset's `path` names, which must exist."""

@@ -47,6 +47,10 @@ Candidates = Annotated[list[NonNegativeFloat], BeforeValidator(_listed), Field(m
 VectorFiles = Annotated[list[VectorFile], BeforeValidator(_expand_bare_paths), Field(min_length=1)]
 
 
+class Vocabulary(Settings):
+    vectors: VectorFiles
+
+
 class FeatureSettings(Settings):
     layer: str | None = None  # the backbone's module whose input is the feature
     normalise: Literal["whiten", "standardise", "none"] = "whiten"
@@ -122,6 +126,11 @@ class ZeroShotExperiment(Experiment):
         if self.model != ancestors[0][1].model:
             problem = f"the backbone is frozen. Remove these keys, or change {self.parent} itself."
             raise wrong_setting(f"{where}.model", problem)
+        # Not a validator, since a model folder with these settings must still open.
+        if self.projection.last_relu and self.features.normalise != "none":
+            problem = "cannot reach normalised features, which are negative too."
+            mend = "Remove it, or set features.normalise to `none`."
+            raise wrong_setting(f"{where}.projection.last_relu", f"{problem} {mend}")
         # Classes that come from other datasets are known only after ingest, and checked then.
         for name, ancestor in ancestors:
             if isinstance(ancestor, ClassificationExperiment) and ancestor.dataset == self.dataset:

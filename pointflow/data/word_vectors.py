@@ -2,11 +2,13 @@
 
 import gzip
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
-from typing import IO
+from statistics import mode
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -18,26 +20,39 @@ from pointflow.errors import InputError
 Entry = tuple[str, Callable[[], np.ndarray]]
 
 _CHUNK = 2**20  # bytes, and so the longest line
+_LINES_FOR_WIDTH = 9  # their commonest width is the file's, so that one odd line does not decide
 _DAMAGED = "The file is damaged or cut short: download it again."
 
 
-def class_vectors(names: Sequence[str], files: Sequence[VectorFile], root: Path) -> np.ndarray:
-    """(names, width) unit vectors. A compound that no file has is the mean of its words."""
-    found = _search({*names, *chain.from_iterable(map(parts, names))}, set(names), files, root)
-    vectors, unknown = [], []
-    for name in names:
+class ClassVector(NamedTuple):
+    vector: np.ndarray  # of unit length
+    spelling: str  # as the file has it; "tv + stand" for a mean
+
+
+def class_vectors(
+    names: Sequence[str],
+    files: Sequence[VectorFile],
+    root: Path,
+    optional: Collection[str] = (),
+    mend: str = "Say which word to look up instead, under `words`",
+) -> dict[str, ClassVector]:
+    """A compound that no file has is the mean of its words. `optional` names may be absent."""
+    every = [*names, *optional]
+    found = _search({*every, *chain.from_iterable(map(parts, every))}, set(every), files, root)
+    vectors, unknown = {}, []
+    for name in dict.fromkeys(every):
         words = [name] if name in found else parts(name) or [name]
-        if lacking := [word for word in words if word not in found]:
+        if not (lacking := [word for word in words if word not in found]):
+            rows, spellings = zip(*(found[word] for word in words), strict=True)
+            vectors[name] = ClassVector(unit(np.mean(rows, axis=0), name), " + ".join(spellings))
+        elif name in names:
             unknown.append(f"`{lacking[0]}`" + (f" (in {name})" if lacking[0] != name else ""))
-        else:
-            vectors.append(unit(np.mean([found[word] for word in words], axis=0), name))
     if unknown:
         raise InputError(
             f"There is no vector for {', '.join(unknown)} in "
-            f"{' or '.join(file.path for file in files)}. Say which word to look up instead, "
-            "under `words`, or use a larger vocabulary."
+            f"{' or '.join(file.path for file in files)}. {mend}, or use a larger vocabulary."
         )
-    return np.array(vectors)
+    return vectors
 
 
 def unit(vector: np.ndarray, name: str) -> np.ndarray:
@@ -49,12 +64,12 @@ def unit(vector: np.ndarray, name: str) -> np.ndarray:
 
 def _search(
     words: set[str], enough: set[str], files: Sequence[VectorFile], root: Path
-) -> dict[str, np.ndarray]:
+) -> dict[str, ClassVector]:
     """Takes a word's exact spelling, or else its lower case, or else the first that is like it."""
     wanted: dict[str, list[str]] = {}
     for word in words:
         wanted.setdefault(plain(word), []).append(word)
-    found: dict[str, np.ndarray] = {}
+    found: dict[str, ClassVector] = {}
     ranks: dict[str, int] = {}
     for file in files:
         try:
@@ -62,7 +77,8 @@ def _search(
                 for word in wanted.get(plain(spelling), ()):
                     rank = [word, word.lower(), spelling].index(spelling)
                     if rank < ranks.get(word, 3):
-                        ranks[word], found[word] = rank, unit(decode(), spelling)
+                        ranks[word] = rank
+                        found[word] = ClassVector(unit(decode(), spelling), spelling)
                         enough -= {word} if rank == 0 else set()
                 if not enough:
                     break
@@ -70,7 +86,7 @@ def _search(
             raise InputError(f"{root / file.path}: {error}") from None
         except (OSError, EOFError, zlib.error) as error:
             raise InputError(f"{root / file.path} cannot be read: {error}.") from None
-        if len(widths := {len(vector) for vector in found.values()}) > 1:
+        if len(widths := {len(each.vector) for each in found.values()}) > 1:
             raise InputError(
                 f"The files of class vectors have the widths {sorted(widths)}. "
                 "Take all vectors from one embedding."
@@ -117,7 +133,26 @@ def _binary_entries(stream: IO[bytes] | gzip.GzipFile) -> Iterator[Entry]:
 
 
 def _text_entries(stream: IO[bytes] | gzip.GzipFile) -> Iterator[Entry]:
-    width, count, declared = 0, 0, None
+    lines = _text_lines(stream)
+    first = list(islice(lines, _LINES_FOR_WIDTH))
+    if not first:
+        return
+    if header := _header(b" ".join(first[0][1:])):
+        del first[0]
+    declared, width = header or (0, mode(len(rest.split()) for _, _, rest in first))
+    if not width:
+        number = next((number for number, _, rest in first if not rest), 1)
+        raise InputError(f"line {number} should be a word and its numbers, between spaces.")
+    count = 0
+    for number, word, rest in chain(first, lines):
+        count += 1
+        yield word.decode(errors="replace"), partial(_numbers, rest, width, number)
+    if count < declared:
+        raise InputError(f"it ends at word {count:,} of {declared:,}. {_DAMAGED}")
+
+
+def _text_lines(stream: IO[bytes] | gzip.GzipFile) -> Iterator[tuple[int, bytes, bytes]]:
+    """Each line's number, its name, and the rest of it."""
     for number, line in enumerate(iter(partial(stream.readline, _CHUNK), b""), start=1):
         if b"\0" in line or line.startswith(b"\x80"):
             raise InputError(
@@ -127,18 +162,13 @@ def _text_entries(stream: IO[bytes] | gzip.GzipFile) -> Iterator[Entry]:
         fields = line.removeprefix(b"\xef\xbb\xbf").split(None, 1)
         if not fields:
             continue
-        if not width and (header := _header(b" ".join(fields))):
-            declared, width = header
-            continue
-        word, rest, count = fields[0], b"".join(fields[1:]), count + 1
+        word, rest = fields[0], b"".join(fields[1:])
         # A name may have spaces in it. Its later words come before the first number.
         while rest[:1] not in b"+-0123456789" and not _is_number((more := rest.split(None, 1))[0]):
             word, rest = word + b" " + more[0], b"".join(more[1:])
-        if not (width := width or len(rest.split())):
-            raise InputError(f"line {number} should be a word and its numbers, between spaces.")
-        yield word.decode(errors="replace"), partial(_numbers, rest, width, number)
-    if declared is not None and count < declared:
-        raise InputError(f"it ends at word {count:,} of {declared:,}. {_DAMAGED}")
+        # A comment starts with `#`, but so do some words of real vocabularies.
+        if not word.startswith(b"#") or (word == fields[0] and _are_numbers(rest)):
+            yield number, word, rest
 
 
 def _is_number(field: bytes) -> bool:
@@ -149,12 +179,17 @@ def _is_number(field: bytes) -> bool:
     return True
 
 
+def _are_numbers(text: bytes) -> bool:
+    return bool(text) and all(map(_is_number, text.split()))
+
+
 def _numbers(text: bytes, width: int, line: int) -> np.ndarray:
     fields = text.split()
-    if len(fields) != width or not all(map(_is_number, fields)):
+    if len(fields) != width or not _are_numbers(text):
         raise InputError(
             f"line {line} should be a word and {width} numbers, between spaces and with decimal "
-            "points. Mend it, or download the file again."
+            "points. Join a number in a name with `_`, as in `boeing_747`. Mend the line, or "
+            "download the file again."
         )
     return np.array(list(map(float, fields)))
 
@@ -164,6 +199,8 @@ def _matrix_entries(path: Path, file: VectorFile, root: Path) -> Iterator[Entry]
     if isinstance(names, str):
         lines = (root / names).read_text("utf-8-sig", errors="replace").splitlines()
         names = [line.strip() for line in lines if line.strip()]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"its `names` have `{twice[0]}` twice. Give each row a name of its own.")
     matrix = _read_mat(path, file.key) if path.suffix.lower() == ".mat" else _read_npy(path)
     if not _is_table(matrix) or len(matrix) != len(names):
         raise InputError(

@@ -1,5 +1,6 @@
 """Checks params.yaml before any work, and writes the files that tell DVC what must run."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from ruamel.yaml import YAML
@@ -7,9 +8,9 @@ from ruamel.yaml import YAML
 from pointflow.config.plans import Plan, all_plans
 from pointflow.config.project import Project
 from pointflow.config.settings import wrong_setting
-from pointflow.storage import file_digest, json_digest, whole_folder, write_file, write_json
-
-_HASHED_AT_ONCE = 16 * 2**20  # bytes; a larger file's hash is remembered
+from pointflow.errors import InputError
+from pointflow.records import ModelCard
+from pointflow.storage import json_digest, whole_folder, write_json
 
 
 def plan(project: Project) -> None:
@@ -34,17 +35,14 @@ def _fingerprint(project: Project, experiment: str, file: str, plans: dict[str, 
     for name in project.params.generated:
         if path.is_relative_to((project.raw / name).resolve()):
             return json_digest(plans[f"generate/{name}"])
-    if not path.is_file():
-        section = "followups" if project.params.experiments[experiment].parent else "experiments"
-        problem = f"there is no file {file}. Put it there, or correct the path."
-        raise wrong_setting(f"{section}.{experiment}", problem)
-    status = path.stat()
-    if status.st_size <= _HASHED_AT_ONCE:
-        return file_digest(path)
-    state = [str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-    if not (remembered := project.digests / json_digest(state)).exists():
-        write_file(remembered, file_digest(path))
-    return remembered.read_text()
+    if path.is_file():
+        return project.fingerprint(file)
+    # A model that came by `dvc pull` stays up to date without the files that it was trained on.
+    with suppress(InputError, KeyError):
+        return ModelCard.read(project.model(experiment)).facts["files"][file]
+    section = "followups" if project.params.experiments[experiment].parent else "experiments"
+    problem = f"there is no file {file}. Put it there, or correct the path."
+    raise wrong_setting(f"{section}.{experiment}", problem)
 
 
 def _was_ingested(project: Project, name: str, path: str) -> bool:

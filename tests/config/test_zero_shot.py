@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from pointflow.config import project as project_module
 from pointflow.config.classes import namesakes
 from pointflow.errors import InputError
 from pointflow.stages import plan as plan_stage
@@ -37,6 +38,7 @@ def test_spellings_of_one_class_are_told_from_other_classes():
         ({"unseen": "modelnet"}, "Did you mean `modelnet10`"),
         ({"from": "tuned"}, "all trains on chair, sofa"),
         ({"model": {"dropout": 0.1}}, "zero.model: the backbone is frozen"),
+        ({"projection": {"last_relu": True}}, "zero.projection.last_relu: cannot reach"),
         ({"vectors": "words.mat"}, "needs the `names` of its rows"),
         ({"tuning": {"folds": 0}}, "give one number each"),
         ({"tuning": {"classes": ["bed", "sofas"]}}, "`sofa` is unseen"),
@@ -58,9 +60,11 @@ def test_it_must_follow_a_classifier(tmp_path):
 def test_vectors_and_loss_reach_only_the_followup_and_a_large_file_is_hashed_once(
     tmp_path, monkeypatch
 ):
-    hashed, digest, plans = [], plan_stage.file_digest, {}
-    monkeypatch.setattr(plan_stage, "_HASHED_AT_ONCE", 0)
-    monkeypatch.setattr(plan_stage, "file_digest", lambda path: hashed.append(1) or digest(path))
+    hashed, digest, plans = [], project_module.file_digest, {}
+    monkeypatch.setattr(project_module, "_HASHED_AT_ONCE", 0)
+    monkeypatch.setattr(
+        project_module, "file_digest", lambda path: hashed.append(1) or digest(path)
+    )
 
     def changed(text=None, **keys):
         if text:

@@ -35,6 +35,8 @@ FILES = {
     "word2vec.vec": b"7 3\n" + TEXT,
     "windows.TXT": b"\xef\xbb\xbf7 3\r\n\r\n" + TEXT.replace(b"\n", b" \r\n").replace(b" ", b"\t"),
     "spaced.txt": b". . . 1 1 1\n" + TEXT.replace(b"nightstand", b"night stand"),
+    "comments.txt": b"# attributes v 2\n#bed\n# 2 of them\n8 3\n## 1 2 3\n" + TEXT,
+    "numbered.txt": b"boeing 747 1 2 3\n" + TEXT,
     "word2vec.bin": BINARY,
     "no-newlines.bin": word2vec_bytes(VECTORS, after=b""),
     "word2vec.bin.gz": gzip.compress(BINARY),
@@ -42,7 +44,8 @@ FILES = {
 
 
 def look_up(folder, file, words=EXPECTED, **keys):
-    return class_vectors(list(words), [VectorFile(path=file, **keys)], folder)
+    found = class_vectors(list(words), [VectorFile(path=file, **keys)], folder)
+    return [each.vector for each in found.values()]
 
 
 @pytest.mark.parametrize("file", FILES)
@@ -60,11 +63,25 @@ def test_a_matrix_is_read_by_the_names_of_its_rows(tmp_path, file, names):
     np.testing.assert_allclose(look_up(tmp_path, file, names=names), list(EXPECTED.values()))
 
 
+def test_it_says_which_spelling_it_took(tmp_path):
+    (tmp_path / "v").write_bytes(TEXT)
+    found = class_vectors(["BED", "tv_stand"], [VectorFile(path="v")], tmp_path, ["Night", "cot"])
+    spellings = {name: each.spelling for name, each in found.items()}
+    assert spellings == {"BED": "bed", "tv_stand": "TV + stand", "Night": "night"}
+
+
+def test_a_name_for_two_rows_is_refused(tmp_path):
+    np.save(tmp_path / "v.npy", np.eye(3))
+    with pytest.raises(InputError, match="`names` have `bed` twice"):
+        look_up(tmp_path, "v.npy", ["bed"], names=["bed", "sofa", "bed"])
+
+
 def test_several_files_are_one_vocabulary(tmp_path):
     for name, text in {"a": "cat 1 0", "b": "cat 0 1\ndog 0 2", "c": "dog 1 2 3"}.items():
         (tmp_path / name).write_text(text)
     a, b, c = (VectorFile(path=name) for name in "abc")
-    assert class_vectors(["cat", "dog"], [a, b], tmp_path).tolist() == [[1, 0], [0, 1]]
+    found = class_vectors(["cat", "dog"], [a, b], tmp_path)
+    assert [each.vector.tolist() for each in found.values()] == [[1, 0], [0, 1]]
     with pytest.raises(InputError, match=r"widths \[2, 3\]"):
         class_vectors(["cat", "dog"], [a, c], tmp_path)
 
@@ -74,6 +91,7 @@ def test_several_files_are_one_vocabulary(tmp_path):
     [
         ("v.txt", TEXT, r"no vector for `sofa`, `lamp` \(in night_lamp\) in v.txt"),
         ("v.txt", b"bed 1 2 3\nsofa 1 2", "v.txt: line 2 should be a word and 3 numbers"),
+        ("v.txt", b"sofa 2 1 0 0\n" + TEXT, "line 1 should be a word and 3 .* `boeing_747`"),
         ("v.txt", b"sofa 0,5 0,1", "line 1 should be a word and 2 numbers"),
         ("v.txt", b"sofa,1,2", "line 1 should be a word and its numbers"),
         ("v.txt", b"sofa 0 0", "`sofa` is all zeros"),
@@ -85,7 +103,7 @@ def test_several_files_are_one_vocabulary(tmp_path):
         ("v.bin", TEXT, "does not start as word2vec's binary files do"),
         ("v.bin.gz", FILES["word2vec.bin.gz"][:-20], "v.bin.gz cannot be read"),
     ],
-    ids=range(12),
+    ids=range(13),
 )
 def test_a_fault_is_named(tmp_path, file, content, message):
     (tmp_path / file).write_bytes(content)

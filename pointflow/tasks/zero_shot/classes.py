@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from pointflow.config.project import Project
 from pointflow.config.settings import suggest
+from pointflow.config.tasks import parse_experiment
 from pointflow.config.zero_shot import ZeroShotExperiment
 from pointflow.data.shards import Shards
 from pointflow.data.word_vectors import class_vectors
@@ -20,9 +21,10 @@ def class_facts(experiment: ZeroShotExperiment, shards: Shards) -> Facts:
     project = Project.holding(shards.folder)
     lineage = list(_lineage(project, str(experiment.parent)))
     backbone = lineage[0]
+    _check_settings(experiment, backbone)
     seen_shards = open_seen(shards, backbone.settings["dataset"], backbone.provenance["data_hash"])
-    unseen = find_classes(experiment.unseen, shards, "unseen")
-    extra = find_classes(experiment.tuning.classes, seen_shards, "tuning.classes")
+    unseen = _distinct(experiment.unseen, shards, "unseen")
+    extra = _distinct(experiment.tuning.classes, seen_shards, "tuning.classes")
     for card in lineage:
         if learnt := experiment.shared(
             [*unseen, *experiment.unseen, *extra], card.facts["classes"]
@@ -42,7 +44,7 @@ def class_facts(experiment: ZeroShotExperiment, shards: Shards) -> Facts:
         "classes": [*seen, *unseen],
         "seen": len(seen),
         "tuning_classes": extra,
-        "vectors": _vectors(experiment, [*seen, *unseen], project),
+        **_vectors(experiment, [*seen, *unseen], project),
         "backbone": backbone.facts,
         "seen_dataset": backbone.settings["dataset"],
         "seen_hash": seen_shards.digest,
@@ -58,6 +60,22 @@ def open_seen(shards: Shards, dataset: str, digest: str) -> Shards:
             "Train the backbone again, and then its follow-ups."
         )
     return seen
+
+
+def _check_settings(experiment: ZeroShotExperiment, backbone: ModelCard) -> None:
+    """Weights may fit a model that they were not trained for, such as one with other radii."""
+    then, now = parse_experiment(backbone.settings, backbone.name).model, experiment.model
+    if changed := [key for key in then | now if then.get(key) != now.get(key)]:
+        raise InputError(
+            f"`model.{changed[0]}` has changed since {backbone.name} was trained. "
+            f"Run `pointflow train {experiment.parent}` first."
+        )
+
+
+def _distinct(names: list[str], shards: Shards, key: str) -> list[str]:
+    if len(classes := find_classes(names, shards, key)) == 1:
+        raise InputError(f"The names in `{key}` all spell `{classes[0]}`. Add a second class.")
+    return classes
 
 
 def _lineage(project: Project, name: str) -> Iterator[ModelCard]:
@@ -92,11 +110,12 @@ def _check_shapes(seen_shards: Shards, seen: list[str], shards: Shards, unseen: 
             raise InputError(f"{where.folder} has no test shapes of the {kind} classes. Add some.")
 
 
-def _vectors(experiment: ZeroShotExperiment, classes: list[str], project: Project) -> list:
+def _vectors(experiment: ZeroShotExperiment, classes: list[str], project: Project) -> Facts:
     for name in experiment.words.keys() - classes:
         raise InputError(f"`words` has `{name}`, which is not a class. {suggest(name, classes)}")
     words = [experiment.words.get(name, name) for name in classes]
-    vectors = class_vectors(words, experiment.vectors, project.root)
+    found = class_vectors(words, experiment.vectors, project.root)
+    vectors, spellings = zip(*(found[word] for word in words), strict=True)
     owners: dict[bytes, str] = {}
     for name, vector in zip(classes, vectors, strict=True):
         if (other := owners.setdefault(vector.tobytes(), name)) != name:
@@ -104,4 +123,8 @@ def _vectors(experiment: ZeroShotExperiment, classes: list[str], project: Projec
                 f"`{other}` and `{name}` have the same vector, so they are one class to the model. "
                 "Give one of them another word under `words`, or leave it out."
             )
-    return vectors.round(8).tolist()
+    return {
+        "vectors": [vector.round(8).tolist() for vector in vectors],
+        "spellings": dict(zip(classes, spellings, strict=True)),
+        "files": {file: project.fingerprint(file) for file in experiment.files},  # for `plan`
+    }

@@ -1,9 +1,8 @@
 """The zero-shot task. A sample is a row of a table of features, not of the shards."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -12,11 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from pointflow.config.experiments import Experiment
-from pointflow.config.zero_shot import VectorFile, ZeroShotExperiment
+from pointflow.config.zero_shot import ZeroShotExperiment
 from pointflow.data.clouds import Clouds
 from pointflow.data.shards import Shards
-from pointflow.data.word_vectors import class_vectors, unit
-from pointflow.errors import InputError
 from pointflow.models.projection import Projector
 from pointflow.records import Facts, Metrics
 from pointflow.tasks.classification import rows_of, shape_for, split_rows
@@ -24,6 +21,7 @@ from pointflow.tasks.figures import Figure
 from pointflow.tasks.labelling import load_fitting
 from pointflow.tasks.task import Tally, Task, Term, Trial, Weights
 from pointflow.tasks.zero_shot import scores, tuning
+from pointflow.tasks.zero_shot.candidates import Candidates
 from pointflow.tasks.zero_shot.classes import class_facts, open_seen
 from pointflow.tasks.zero_shot.features import FeatureStore
 from pointflow.tasks.zero_shot.skewness import cosines, histogram, skewness
@@ -54,7 +52,6 @@ class _Shared:
     store: FeatureStore | None = None
     seen: Shards | None = None
     rows: tuple[np.ndarray, np.ndarray] | None = None
-    vectors: dict[str, np.ndarray] = field(default_factory=dict)  # looked up for `predict`
 
 
 class ZeroShot(Task):
@@ -87,6 +84,10 @@ class ZeroShot(Task):
     def beta(self) -> float:
         fixed = self.experiment.beta
         return self.facts.get("beta", 0.0) if fixed == "auto" else fixed
+
+    @property
+    def weight(self) -> float:
+        return self.facts.get("weight", self.experiment.loss.skewness[0])
 
     @property
     def epochs(self) -> int:
@@ -128,6 +129,12 @@ class ZeroShot(Task):
             {} if settings.beta == "auto" else {"beta": settings.beta}
         )
 
+    def choices(self) -> str:
+        if not self.experiment.tunes:
+            return ""
+        epochs = f"{self.epochs} of {self.experiment.train.epochs} epochs"
+        return f"skewness weight {self.weight:g}, beta {self.beta:.2f}, {epochs}"
+
     def adapt(self, model: Any, shards: Shards) -> None:
         seen, rows, _ = self._training_rows(shards)
         features, labels = self._store.features(model, seen, rows), self._labels(seen, rows)
@@ -147,8 +154,7 @@ class ZeroShot(Task):
         terms = {"distance": Term(distances, len(batch.labels))}
         if max(settings.skewness):  # so that seeds which chose differently have the same curves
             logits = cosines(batch.features, prototypes) / settings.temperature
-            weight = self.facts.get("weight", settings.skewness[0])
-            terms["skewness"] = Term(weight * skewness(histogram(logits, settings.counts)), 1)
+            terms["skewness"] = Term(self.weight * skewness(histogram(logits, settings.counts)), 1)
         return terms
 
     def test_samples(self, shards: Shards) -> np.ndarray:
@@ -193,19 +199,11 @@ class ZeroShot(Task):
         name: str,
         device: torch.device,
         classes: Sequence[str] | Mapping[str, Any] | None = None,
-        vectors: str | PathLike[str] | dict[str, Any] | None = None,
+        vectors: Any = None,
     ) -> Match:
         """`classes` maps names to vectors, or lists names: the model's own, or any in `vectors`."""
-        names = list(self.classes if classes is None else classes)
-        if not names or isinstance(classes, str):
-            raise InputError("`classes` should list class names, or map them to their vectors.")
-        given = classes if isinstance(classes, Mapping) else self._look_up(names, vectors)
-        words = [unit(np.asarray(given[each], np.float64), each) for each in names]
-        if wrong := {word.shape for word in words} - {(self.words.shape[1],)}:
-            raise InputError(
-                f"The model takes vectors of width {self.words.shape[1]}, not of shape "
-                f"{wrong.pop()}. Use the embedding that it was trained with."
-            )
+        given = self._candidates.vectors(classes, vectors)
+        names, words = list(given), list(given.values())
         backbone = self.facts["backbone"]
         clouds = Clouds.pack([shape_for(backbone, cloud, name)], backbone["features"])
         feature = model.normalised(model.extract(clouds.to(device)))
@@ -217,22 +215,10 @@ class ZeroShot(Task):
         }
         return Match(max(found, key=found.__getitem__), found)
 
-    def _look_up(
-        self, names: list[str], vectors: str | PathLike[str] | dict[str, Any] | None
-    ) -> dict[str, np.ndarray]:
-        known = dict(zip(self.classes, self.words.numpy(), strict=True))
-        if not (new := [name for name in names if name not in known]):
-            return known
-        if vectors is None:
-            raise InputError(
-                f"The model has no vector for `{new[0]}`. Pass `vectors`, a file to look it up in."
-            )
-        values = vectors if isinstance(vectors, dict) else {"path": vectors}
-        paths = {key: fspath(each) for key, each in values.items() if isinstance(each, PathLike)}
-        file = VectorFile.parse(values | paths, "vectors")
-        if (key := repr((new, file))) not in self._shared.vectors:
-            self._shared.vectors[key] = class_vectors(new, [file], Path())
-        return known | dict(zip(new, self._shared.vectors[key], strict=True))
+    @cached_property
+    def _candidates(self) -> Candidates:
+        own = dict(zip(self.classes, self.words.numpy(), strict=True))
+        return Candidates(own, self.experiment.words)
 
     @property
     def _store(self) -> FeatureStore:

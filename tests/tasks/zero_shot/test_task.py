@@ -10,6 +10,8 @@ import pytest
 import safetensors.torch
 import torch
 import torch.distributed as dist
+from scipy.special import softmax
+from scipy.stats import skew
 
 import pointflow
 from pointflow.data.formats import write_off
@@ -20,9 +22,12 @@ from pointflow.records import ModelCard, Results
 from pointflow.stages import train as train_stage
 from pointflow.stages.evaluate import evaluate
 from pointflow.stages.ingest import ingest
+from pointflow.stages.plan import plan
 from pointflow.stages.train import train
 from pointflow.tasks.zero_shot import ZeroShot
+from pointflow.tasks.zero_shot.features import FeatureStore
 from pointflow.tasks.zero_shot.skewness import cosines, skewness
+from pointflow.tasks.zero_shot.task import Described
 from pointflow.training.events import Progress
 from pointflow.training.jobs import TrainingJob, initial_model
 from pointflow.training.model_folder import SavedModel
@@ -138,6 +143,63 @@ def test_a_trial_learns_nothing_from_the_classes_that_it_holds_out(root):
     batch = task.batch(job.shards, training, [])
     assert (len(training), len(validation), len(batch.words)) == (4 * 7, 4 + 2 * 8, 4)
     assert batch.labels.bincount().tolist() == [7] * 4
+    rows = np.union1d(*job.parent.task(job.parent.card.runs[0]).split(job.shards))[training]
+    features = FeatureStore(task.experiment).features(model, job.shards, rows)
+    torch.testing.assert_close(model.centre, features.mean(dim=0))
+
+
+def test_other_weights_do_not_get_the_stored_features(root):
+    job = job_of(write(root))
+    store, model = FeatureStore(job.task.experiment), initial_model(job.task, job.parent, 0)
+    before = store.features(model, job.shards, np.arange(4))
+    model.backbone.load_state_dict(job.task.build_model().backbone.state_dict())
+    assert not store.features(model, job.shards, np.arange(4)).allclose(before)
+
+
+@pytest.mark.parametrize(
+    ("counts", "temperature"), [("soft", 0.1), ("soft", 2.0), ("straight_through", 2.0)]
+)
+def test_the_loss_follows_its_settings_and_the_chosen_weight(root, counts, temperature):
+    loss = {"skewness": [0.1, 0.5], "counts": counts, "temperature": temperature}
+    task = job_of(write(root, loss=loss)).task.with_facts({"weight": 0.5})
+    # The prototypes are the axes, so these unit features are their own cosines.
+    features = np.array([[1, 0, 0], [0.8, 0.6, 0], [0.8, 0, 0.6], [0.6, 0.8, 0]])
+    batch = Described(torch.tensor(features), torch.tensor([0, 0, 0, 0]), torch.eye(3))
+    terms = task.loss(torch.nn.Identity(), batch)
+    heights = softmax(features / temperature, axis=1).sum(axis=0) if counts == "soft" else [3, 1, 0]
+    assert terms["skewness"].total.item() == pytest.approx(0.5 * skew(heights), abs=1e-4)
+    assert terms["distance"].total.item() == pytest.approx(0.4 + 0.4 + 0.8)
+
+
+def test_the_chosen_beta_is_taken_from_seen_classes_only(root):
+    model = pointflow.load(root / "runs/zero/model")
+    beta = ModelCard.read(root / "runs/zero/model").runs[0].facts["beta"]
+    vectors = dict(zip(model.task.classes, model.task.words, strict=True))
+    known = model.predict(root / SOFA).scores
+    renamed = model.predict(root / SOFA, classes={"a": vectors["bed"], "b": vectors["sofa"]}).scores
+    assert abs(beta) > 0.01
+    assert renamed == pytest.approx({"a": known["bed"] + beta, "b": known["sofa"]}, abs=1e-5)
+
+
+def test_it_tells_its_choices_and_spellings(root):
+    task = job_of(write(root, words={"sofa": "SOFA"})).task
+    assert task.facts["spellings"] == {name: name for name in task.classes}
+    chosen = task.with_facts({"weight": 0.1, "beta": 0.256, "epochs": 2})
+    assert chosen.choices() == "skewness weight 0.1, beta 0.26, 2 of 3 epochs"
+
+
+def test_a_trained_model_keeps_its_plan_without_its_vector_file(root):
+    def planned(file="words.txt"):
+        plan(write(root, vectors=file, **FIXED))
+        return (root / "plan/train/zero.json").read_text()
+
+    shutil.copy(root / ATTRIBUTES, root / "words.txt")
+    before = planned()
+    train(write(root, vectors="words.txt", **FIXED), "zero")
+    (root / "words.txt").unlink()
+    assert planned() == before
+    with pytest.raises(InputError, match=r"there is no file other\.txt"):
+        planned("other.txt")
 
 
 def test_the_loss_lowers_the_hard_skewness_of_the_seen_predictions(root):
@@ -223,13 +285,6 @@ def test_the_model_folder_alone_classifies_among_new_names(root, tmp_path):
     doubled = 2 * model.task.words[model.task.classes.index("sofa")].numpy()
     found = model.predict(sofa, classes={"settee": doubled}).scores
     assert found == pytest.approx({"settee": known["sofa"]}, abs=1e-5)
-    for options, message in [
-        ({"classes": ["couch"]}, "no vector for `couch`. Pass `vectors`"),
-        ({"classes": ["piano"], "vectors": file}, "no vector for `piano` in"),
-        ({"classes": {"couch": [1, 2]}}, "vectors of width 9"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            model.predict(sofa, **options)
 
 
 @pytest.fixture
@@ -259,6 +314,19 @@ def test_unseen_shapes_may_lie_in_another_dataset(root, with_mcgill, capsys):
             stage(project, "zero")
 
 
+def test_shapes_that_cannot_be_compared_or_scored_are_refused(root, with_mcgill):
+    with_mcgill["datasets"]["mcgill"]["points"] = 32
+    ingest(project := write(root, **with_mcgill), "mcgill")
+    with pytest.raises(InputError, match="Give both datasets the same `points`"):
+        train(project, "zero")
+    for name in UNSEEN:
+        shutil.rmtree(root / f"data/raw/furniture/{name}/test")
+    ingest(project := write(root), "furniture")
+    train(project, "backbone")
+    with pytest.raises(InputError, match="no test shapes of the unseen classes"):
+        train(project, "zero")
+
+
 def test_a_class_that_an_ancestor_learnt_under_another_spelling_is_refused(root, with_mcgill):
     project = write_params(
         root,
@@ -274,6 +342,12 @@ def test_a_class_that_an_ancestor_learnt_under_another_spelling_is_refused(root,
     with pytest.raises(InputError, match="all has trained on `chair`, so `chairs` is not new"):
         train(project, "zero")
 
+    # Training the ancestor afresh does not make the backbone forget.
+    experiments = {"all": experiment(leave_out=UNSEEN, train={"epochs": 1})}
+    train(write_params(root, experiments=experiments), "all")
+    with pytest.raises(InputError, match=r"an earlier all, .* `pointflow train backbone`"):
+        train(project, "zero")
+
 
 @pytest.mark.parametrize(
     ("keys", "message"),
@@ -281,6 +355,15 @@ def test_a_class_that_an_ancestor_learnt_under_another_spelling_is_refused(root,
         (
             {"backbone": BACKBONE | {"leave_out": [*UNSEEN, "bed"]}, "unseen": ["sofa", "bed"]},
             "backbone has trained on `bed`",  # params.yaml is ahead of the model folder
+        ),
+        (
+            {"backbone": BACKBONE | {"model": BACKBONE["model"] | {"dropout": 0.123}}},
+            "`model.dropout` has changed .* `pointflow train backbone`",
+        ),
+        ({"unseen": ["chair", "chairs"]}, "`unseen` all spell `chair`"),
+        (
+            {"unseen": ["chair", "sofa"], "tuning": {"classes": ["table", "Tables"]}},
+            "`tuning.classes` all spell `table`",
         ),
         ({"words": {"sofa": "Beds"}}, "trained on `bed`, so `sofa` is not new"),
         ({"words": {"sofa": "chair"}}, "`chair` and `sofa` have the same vector"),
