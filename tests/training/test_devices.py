@@ -23,6 +23,7 @@ def demo(tmp_path_factory):
         experiment["train"] |= {"epochs": 8, "precision": "bfloat16"}
         experiment["seeds"] = 1
     small = {name: entry | {"train": 12, "test": 1} for name, entry in DEMO["generated"].items()}
+    small["frames"]["train"] = 64  # VoteNet's loss is noisy at first
     changes = {"generated": small, "runtime": {"workers": 1}}
     project = write_params(tmp_path_factory.mktemp("demo"), **DEMO | changes)
     for name in DEMO["generated"]:
