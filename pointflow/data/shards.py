@@ -69,7 +69,8 @@ class Shards:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Workers map the files themselves, and trust the check already made.
-        return Shards, (self.folder.resolve(), False)
+        # Links are not followed, since the path also tells which project this is.
+        return Shards, (self.folder.absolute(), False)
 
     def __len__(self) -> int:
         return self._starts[-1]

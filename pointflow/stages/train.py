@@ -64,6 +64,9 @@ def train(project: Project, name: str) -> None:
         trained = launch(TrainingJob(task, shards, parent, checkpoints, attempt), workers, notify)
         write_model(project.model(name), card, trained)
         mirror.show_outputs(project.runs / name, ModelCard.read(project.model(name)))
+    for run, _ in trained:
+        if choices := task.with_facts(run.facts).choices():
+            say(f"Seed {run.seed} chose {choices}")
     kept = ", ".join(f"seed {run.seed} at epoch {run.kept_epoch}" for run, _ in trained)
     say(f"Saved {project.model(name)}: {kept}")
 

@@ -85,6 +85,10 @@ class Task(ABC):
         """Further facts for a seed, chosen by the validation scores of trial runs."""
         return {}
 
+    def choices(self) -> str:
+        """What `tune` chose, in a few words."""
+        return ""
+
     def adapt(self, model: nn.Module, shards: Shards) -> None:  # noqa: B027 (optional)
         """Lets a starting model, on its device, see the training data before the first step."""
 

@@ -1,6 +1,7 @@
 """A backbone and its zero-shot follow-up, through the real stages."""
 
 import os
+import pickle
 import shutil
 from dataclasses import replace
 from datetime import timedelta
@@ -146,6 +147,20 @@ def test_a_trial_learns_nothing_from_the_classes_that_it_holds_out(root):
     rows = np.union1d(*job.parent.task(job.parent.card.runs[0]).split(job.shards))[training]
     features = FeatureStore(task.experiment).features(model, job.shards, rows)
     torch.testing.assert_close(model.centre, features.mean(dim=0))
+
+
+def test_a_worker_keeps_features_in_the_project_though_its_data_is_a_link(root, tmp_path):
+    (tmp_path / "disk").mkdir()
+    (root / "data").symlink_to((root / "data").rename(tmp_path / "disk/store"))
+    shutil.rmtree(root / ".pointflow/features")
+    fit(pickle.loads(pickle.dumps(job_of(write(root, **FIXED)))))
+    assert [*tmp_path.rglob("features")] == [root / ".pointflow/features"]
+
+
+def test_training_shows_what_tuning_chose(root, capsys):
+    train(write(root), "zero")
+    facts = ModelCard.read(root / "runs/zero/model").runs[0].facts
+    assert f"Seed 0 chose skewness weight {facts['weight']:g}, beta" in capsys.readouterr().out
 
 
 def test_other_weights_do_not_get_the_stored_features(root):
