@@ -55,9 +55,15 @@ def _frames() -> tuple[str, list[Frame]]:
 
 
 def _loss(model: nn.Module, batch: Scenes) -> Tensor:
+    """Has the whole loss's gradient, but the vote term's value, which the contenders must share.
+
+    The later terms differ by chance: rounding changes which votes become the clusters' centres.
+    """
     output = model(batch)
     terms = votenet_loss(output.votes, output.proposals, batch.xyz, batch.truth, DetectionLoss())
-    return sum(total / torch.as_tensor(over).clamp(min=1) for total, over in terms.values())
+    means = {name: total / over.clamp(min=1) for name, (total, over) in terms.items()}
+    loss = sum(means.values())
+    return loss + (means["vote"] - loss).detach()
 
 
 def _scoring(frames: int) -> Contest:

@@ -1,4 +1,4 @@
-# What each step of MTC-RCNN's cascade adds, on generated frames, in about 20 minutes on a CPU.
+# What each step of MTC-RCNN's cascade adds, on generated frames, in minutes on a CPU.
 # Tables and desks there differ only in colour, so only the rows with a 2D step can tell them apart.
 
 generated:
