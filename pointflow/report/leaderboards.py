@@ -1,4 +1,4 @@
-"""Ranks the experiments that share a dataset and a task."""
+"""Ranks the experiments that share a dataset, a task and their classes."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -47,7 +47,7 @@ class Leaderboard:
     @property
     def title(self) -> str:
         card = self.entries[0].card
-        return f"{card.data_caption}: {card.settings['task']}"
+        return f"{card.data_caption}: {card.settings['task']}, {len(card.facts['classes'])} classes"
 
     @property
     def metrics(self) -> list[str]:
@@ -87,7 +87,8 @@ class Leaderboard:
 def leaderboards(entries: Iterable[Entry]) -> list[Leaderboard]:
     groups = defaultdict(list)
     for entry in entries:
-        groups[entry.card.settings["dataset"], entry.card.settings["task"]].append(entry)
+        settings, classes = entry.card.settings, entry.card.facts["classes"]
+        groups[settings["dataset"], settings["task"], *classes].append(entry)
     return [
         Leaderboard(sorted(group, key=lambda each: -each.results.mean[each.results.headline]))
         for group in groups.values()
