@@ -159,7 +159,7 @@ def test_stale_outputs_are_refused_or_left_out(root, capsys):
 def test_class_names_stay_text_everywhere(root):
     names = ["<script>a", "=1+1", "C++", "C##", "$a_$", "의자", "[red]..", "it's"]
     raw = root / "data/raw/furniture"
-    for folder, name in zip(sorted(raw.glob("[a-z]*")), names, strict=False):
+    for folder, name in zip(sorted(raw.glob("[a-z]*/")), names, strict=False):
         folder.rename(raw / name)
     ingest(write_params(root), "furniture")
     compare(project := finish(root))
