@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import compress
 
 import numpy as np
 
@@ -34,6 +35,17 @@ def hold_out(
         count = min(max(1, round(fraction * len(indices))), len(indices) - 1)
         held[indices[:count]] = True
     return held
+
+
+def hold_out_groups(
+    groups: Sequence[str], occupied: Sequence[bool], fraction: float, purpose: str
+) -> np.ndarray:
+    """A mask of whole groups. It holds some `occupied` sample, or else nothing: AP needs a box."""
+    names, with_objects = sorted(set(groups)), set(compress(groups, occupied))
+    mask = hold_out(names, [name in with_objects for name in names], fraction, purpose)
+    held = set(compress(names, mask))
+    scorable = not held.isdisjoint(with_objects)
+    return np.array([scorable and group in held for group in groups], bool)
 
 
 def hold_out_areas(name: str, tiles: int, fraction: float, purpose: str) -> np.ndarray:

@@ -1,10 +1,12 @@
 """What both kinds of detection share: a follow-up keeps what its parent knew of each class."""
 
 from abc import abstractmethod
+from numbers import Real
 
 import torch
 from torch import Tensor, nn
 
+from pointflow.errors import InputError
 from pointflow.records import Facts
 from pointflow.tasks.labelling import Labelling
 from pointflow.tasks.task import Weights
@@ -36,6 +38,11 @@ class Detecting(Labelling):
                 for key in fresh.keys() & weights.keys()
             }
         super().inherit(model, weights, parent | {"classes": self.classes})
+
+
+def check_score(option: str, value: object) -> None:
+    if not (isinstance(value, Real) and 0 <= float(value) <= 1):
+        raise InputError(f"`{option}` should be a score from 0 to 1, not {value!r}.")
 
 
 def _by_class(old: Tensor, fresh: Tensor, wider: Tensor, known: int, sources: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pointflow.config.detection2d import Detection2dExperiment
 from pointflow.config.experiments import Experiment
 from pointflow.config.training import ParameterGroup
 from pointflow.errors import InputError
@@ -15,9 +16,9 @@ def is_deformable_detr(experiment: Experiment) -> bool:
     return experiment.model["name"] == "deformable_detr"
 
 
-def checkpoint_facts(experiment: Experiment, classes: list[str]) -> Facts:
+def checkpoint_facts(experiment: Detection2dExperiment, classes: list[str]) -> Facts:
     """With these, the model folder opens once the checkpoint is gone."""
-    if not is_deformable_detr(experiment) or not (checkpoint := experiment.model["checkpoint"]):
+    if not (checkpoint := experiment.checkpoint):
         return {}
     # Here, since the model's package imports timm, which takes seconds.
     from pointflow.models.deformable_detr.checkpoint import describe

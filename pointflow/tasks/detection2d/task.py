@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import compress
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -17,11 +16,11 @@ from pointflow.config.experiments import Experiment
 from pointflow.data.images.annotated import AnnotatedImage, clip, to_corners
 from pointflow.data.images.augment import augment
 from pointflow.data.images.decoding import read_image, to_rgb
-from pointflow.data.images.splits import hold_out_images
 from pointflow.data.shards import Shards
+from pointflow.data.splits import hold_out_groups
 from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics
-from pointflow.tasks.detecting import Detecting
+from pointflow.tasks.detecting import Detecting, check_score
 from pointflow.tasks.detection2d import starting
 from pointflow.tasks.detection2d.batches import Images, model_inputs
 from pointflow.tasks.detection2d.detections import MOST_SCORED, Detections, Found, detect
@@ -52,6 +51,7 @@ class Detection2d(Detecting):
 
     @classmethod
     def prepare(cls, experiment: Experiment, shards: Shards) -> Facts:
+        assert isinstance(experiment, Detection2dExperiment)
         classes, found = shards.manifest.classes, shards.manifest.facts
         if found.get("rows") != "images":
             raise InputError(f"{shards.folder} holds no images. Use a dataset with `format: coco`.")
@@ -103,7 +103,7 @@ class Detection2d(Detecting):
             shards.column("group")[training].tolist(),
             self.experiment.train.validation,
         )
-        held = hold_out_images(groups, occupied[training].tolist(), fraction, "validation")
+        held = hold_out_groups(groups, occupied[training].tolist(), fraction, "validation")
         return training[~held], training[held]
 
     def batch(
@@ -210,8 +210,7 @@ class Detection2d(Detecting):
         threshold: float | None = None,
     ) -> Detections:
         threshold = self._threshold if threshold is None else threshold
-        if not (isinstance(threshold, Real) and 0 <= threshold <= 1):
-            raise InputError(f"`threshold` should be a score from 0 to 1, not {threshold!r}.")
+        check_score("threshold", threshold)
         (found,) = detect(model, [image], [image.size], self.experiment.resize, device, most=None)
         boxes, visible = clip(to_corners(found.boxes), image.size)
         kept = visible & (found.scores >= threshold)

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from numbers import Real
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -22,12 +21,12 @@ from pointflow.data.detection.inputs import to_scene
 from pointflow.data.detection.samples import Sample, Scene, draw, read_scene, view_size
 from pointflow.data.frames.frame import Frame
 from pointflow.data.shards import Shards
-from pointflow.data.splits import hold_out
+from pointflow.data.splits import hold_out_groups
 from pointflow.errors import InputError
 from pointflow.models.boxes import Detections
 from pointflow.models.detector import Detected
 from pointflow.records import Facts, Metrics
-from pointflow.tasks.detecting import Detecting
+from pointflow.tasks.detecting import Detecting, check_score
 from pointflow.tasks.detection3d.cascade_loss import (
     pixel_labels,
     refinement_loss,
@@ -90,10 +89,8 @@ class Detection3d(Detecting):
         if len(given):
             return training, given
         # By place, since frames of one room show the same objects.
-        places, place = np.unique(shards.column("group")[training], return_inverse=True)
-        held = hold_out(
-            places.tolist(), [0] * len(places), self.experiment.train.validation, "validation"
-        )[place]
+        places, fraction = shards.column("group")[training], self.experiment.train.validation
+        held = hold_out_groups(places.tolist(), [True] * len(places), fraction, "validation")
         return training[~held], training[held]
 
     def batch(
@@ -230,8 +227,7 @@ class Detection3d(Detecting):
         device: torch.device,
         confidence: float = _CONFIDENT,
     ) -> Prediction:
-        if not (isinstance(confidence, Real) and 0 <= confidence <= 1):
-            raise InputError(f"`confidence` must be a number from 0 to 1, not {confidence!r}.")
+        check_score("confidence", confidence)
         scene, origin = to_scene(sample, name, self.experiment, np.max(self.facts["templates"]))
         batch = collate([self._draw(scene, np.random.default_rng(0))], self.experiment.sampling).to(
             device

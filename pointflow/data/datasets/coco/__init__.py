@@ -16,10 +16,9 @@ from pointflow.data.datasets.coco.annotation_file import AnnotationFile, Listed,
 from pointflow.data.datasets.coco.layout import Layout
 from pointflow.data.images.annotated import AnnotatedImage, Annotations, clip, to_corners
 from pointflow.data.images.decoding import Header, Size, check
-from pointflow.data.images.splits import hold_out_images
 from pointflow.data.repairs import Repair, summarise
 from pointflow.data.shards import Row
-from pointflow.data.splits import SPLITS
+from pointflow.data.splits import SPLITS, hold_out_groups
 from pointflow.errors import InputError
 
 _ROBOFLOW_COPY = re.compile(r"\.rf\.[0-9a-f]+\.\w+$")  # ends each augmented copy of one photo
@@ -150,7 +149,7 @@ class Coco(Dataset):
 
     def _carve_test(self, sources: list[ImageSource]) -> list[ImageSource]:
         training = [source for source in sources if source.split == "train"]
-        held = hold_out_images(
+        held = hold_out_groups(
             [source.group for source in training],
             [not source.annotations.crowds.all() for source in training],
             self.settings.test_fraction,
