@@ -83,6 +83,52 @@ def submit(experiment: Key) -> None:
 
 
 @app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(help="A model folder, e.g. runs/first/model.")],
+    inputs: Annotated[list[Path], typer.Argument(help="Files, or folders of them.")],
+    out: Annotated[Path, typer.Option(help="The folder to write to.")],
+) -> None:
+    """Label your own files with a trained model."""
+
+
+@app.command()
+def inspect(
+    path: Path,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for programs.")] = False,
+) -> None:
+    """Say what a file, a folder of scans, a set of shards or a model holds."""
+    from pointflow.stages.inspect import inspect
+
+    inspect(path, as_json)
+
+
+@app.command()
+def view(
+    path: Path,
+    colour: Annotated[
+        str | None, typer.Option("--colour", "--color", help="The attribute to colour by.")
+    ] = None,
+    boxes: Annotated[Path | None, typer.Option(help="A JSON file of boxes to draw.")] = None,
+    html: Annotated[Path | None, typer.Option(help="Write this page, and open no window.")] = None,
+) -> None:
+    """Show a scan, a mesh or a frame: in a window or, with no display, as an HTML page."""
+    from pointflow.stages.view import view
+
+    view(path, colour, boxes, html)
+
+
+@app.command()
+def restore(
+    run: Annotated[str, typer.Argument(help="Its id in MLflow.")],
+    folder: Annotated[Path, typer.Argument(help="A new folder.")],
+) -> None:
+    """Bring back the code, the settings and the data that made a run."""
+    from pointflow.stages.restore import restore
+
+    restore(_project(), run, folder)
+
+
+@app.command()
 def compare() -> None:
     """Rank the experiments, in the terminal and in reports/index.html."""
     from pointflow.stages.compare import compare

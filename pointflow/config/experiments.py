@@ -47,6 +47,7 @@ class Experiment(Settings):
     seeds: PositiveInt | Annotated[list[Seed], Field(min_length=1)] = 1
     workers: Workers | None = None
     parent: str | None = Field(None, alias="from")
+    start_from: str | None = None  # a model folder from anywhere, to fine-tune
 
     @property
     def all_seeds(self) -> list[int]:

@@ -5,6 +5,7 @@ import sys
 from functools import cached_property
 from pathlib import Path
 
+from pointflow.config.experiments import Experiment
 from pointflow.config.params import Params, read_params
 from pointflow.config.settings import wrong_setting
 from pointflow.storage import file_digest, json_digest, write_file
@@ -44,6 +45,12 @@ class Project:
 
     def model(self, experiment: str) -> Path:
         return self.runs / experiment / "model"
+
+    def starting_model(self, experiment: Experiment) -> Path | None:
+        """The model folder whose weights an experiment starts from."""
+        if experiment.start_from:
+            return self.root / experiment.start_from
+        return self.model(experiment.parent) if experiment.parent else None
 
     def fingerprint(self, file: str) -> str:
         """The hash of a file that an experiment names."""

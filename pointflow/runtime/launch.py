@@ -3,18 +3,19 @@
 import torch
 
 from pointflow.config.experiments import Workers
+from pointflow.config.project import Project
 from pointflow.runtime.process import keep_freed_memory
 from pointflow.runtime.ray_session import local_ray
 from pointflow.training.events import Job, Notify, Outcome
 from pointflow.training.team import Team
 
 
-def team_size(workers: Workers, most: int) -> int:
+def team_size(project: Project, workers: Workers, most: int) -> int:
     """`auto` is a worker for each GPU, or one for all the CPU's cores."""
     return max(1, min(torch.cuda.device_count(), most)) if workers == "auto" else workers
 
 
-def launch(job: Job[Outcome], workers: int, notify: Notify) -> Outcome:
+def launch(project: Project, job: Job[Outcome], workers: int, notify: Notify) -> Outcome:
     if workers == 1:  # Ray would only add its start-up time
         keep_freed_memory()
         return job(Team(), notify)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import pyarrow
 
 from pointflow.config.experiments import Workers
+from pointflow.config.project import Project
 from pointflow.errors import InputError
 from pointflow.runtime.ray_session import local_ray, worker_died
 
@@ -20,6 +21,7 @@ _TRIAL_SECONDS = 1.0
 
 
 def parallel_map(
+    project: Project | None,
     function: Callable[[Item], Mapped],
     items: Sequence[Item],
     costs: Sequence[float],

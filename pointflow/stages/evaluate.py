@@ -17,8 +17,8 @@ from pointflow.runtime.mlflow_mirror import Mirror
 from pointflow.stages.display import progress_bar, say
 from pointflow.storage import whole_folder, write_file, write_json
 from pointflow.tasks.task import Tally, Task, merge
+from pointflow.training.evaluation import EvaluationJob
 from pointflow.training.events import Event, Progress
-from pointflow.training.jobs import EvaluationJob
 from pointflow.training.model_folder import SavedModel
 
 
@@ -42,8 +42,8 @@ def evaluate(project: Project, name: str) -> None:
             if isinstance(event, Progress):
                 bar.update(event.done, event.total, event.seed)
 
-        workers = team_size(project.params.workers(experiment), most=len(samples))
-        tallies = launch(EvaluationJob(saved, shards), workers, notify)
+        workers = team_size(project, project.params.workers(experiment), most=len(samples))
+        tallies = launch(project, EvaluationJob(saved, shards), workers, notify)
 
     pooled = reduce(merge, deepcopy(tallies))
     folder, results = project.runs / name, _results(task, card, tallies, pooled)

@@ -32,7 +32,7 @@ def ingest(project: Project, name: str) -> None:
 
     def batches() -> Iterator[pa.RecordBatch]:
         workers, done = project.params.runtime.workers, 0
-        converted = parallel_map(partial(_convert, dataset), chunks, sizes, workers)
+        converted = parallel_map(project, partial(_convert, dataset), chunks, sizes, workers)
         with progress_bar(f"Ingesting {name}") as bar, closing(converted):
             for (batch, mended), size in zip(converted, sizes, strict=True):
                 bar.update(done := done + size, sum(sizes))

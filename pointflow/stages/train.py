@@ -24,8 +24,8 @@ def train(project: Project, name: str) -> None:
     experiment: Experiment = project.params.find("experiments", name)
     shards = Shards(project.shards / experiment.dataset)
     parent = None
-    if experiment.parent:
-        parent = SavedModel(project.model(experiment.parent), allow=[experiment.model["name"]])
+    if folder := project.starting_model(experiment):
+        parent = SavedModel(folder, allow=[experiment.model["name"]])
     kind: type[Task] = experiment.implementation.load()
     task = kind(experiment, kind.prepare(experiment, shards))
     workers = _workers(project, task, shards)
@@ -61,7 +61,8 @@ def train(project: Project, name: str) -> None:
             else:
                 bar.update(event.done, event.total, event.seed)
 
-        trained = launch(TrainingJob(task, shards, parent, checkpoints, attempt), workers, notify)
+        job = TrainingJob(task, shards, parent, checkpoints, attempt)
+        trained = launch(project, job, workers, notify)
         write_model(project.model(name), card, trained)
         mirror.show_outputs(project.runs / name, ModelCard.read(project.model(name)))
     for run, _ in trained:
@@ -78,7 +79,7 @@ def _workers(project: Project, task: Task, shards: Shards) -> int:
         return 1
     each = experiment.smallest_batch * experiment.train.accumulate
     most = min(experiment.most_workers, samples // each)
-    workers = team_size(project.params.workers(experiment), most)
+    workers = team_size(project, project.params.workers(experiment), most)
     if workers > most:
         raise InputError(
             f"{shards.folder} leaves {samples} samples to train on, and a step needs "

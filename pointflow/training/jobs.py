@@ -12,11 +12,10 @@ from torch import nn
 from pointflow.data.shards import Shards
 from pointflow.records import Facts, Run
 from pointflow.storage import json_digest
-from pointflow.tasks.task import Tally, Task, Weights
-from pointflow.training.events import Notify, Progress
+from pointflow.tasks.task import Task, Weights
+from pointflow.training.events import Notify
 from pointflow.training.loop import Loop
 from pointflow.training.model_folder import SavedModel
-from pointflow.training.scoring import score
 from pointflow.training.team import Team
 
 
@@ -62,20 +61,3 @@ def initial_model(task: Task, parent: SavedModel | None, seed: int) -> nn.Module
     else:
         task.start(model)
     return model
-
-
-@dataclass(frozen=True)
-class EvaluationJob:
-    saved: SavedModel
-    shards: Shards
-
-    def __call__(self, team: Team, notify: Notify) -> list[Tally]:
-        return [self._test(run, team, notify) for run in self.saved.card.runs]
-
-    def _test(self, run: Run, team: Team, notify: Notify) -> Tally:
-        def on_batch(done: int, total: int) -> None:
-            notify(Progress(run.seed, done, total))
-
-        task, model = self.saved.task(run), self.saved.model(run).to(team.device)
-        samples = task.test_samples(self.shards)
-        return score(task, model, self.shards, samples, team, testing=True, on_batch=on_batch)

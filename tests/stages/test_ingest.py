@@ -63,7 +63,7 @@ def test_ray_starts_only_when_it_repays_its_start(monkeypatch, count, here):
     monkeypatch.setattr(parallel.pyarrow, "cpu_count", lambda: 2)
     monkeypatch.setattr(parallel, "local_ray", lambda cpus: nullcontext())
     monkeypatch.setattr(parallel, "_map_on_ray", lambda _, items, *more: items)
-    mapped = list(parallel.parallel_map(str, range(count), [1] * count, "auto"))
+    mapped = list(parallel.parallel_map(None, str, range(count), [1] * count, "auto"))
     assert mapped == [*map(str, range(here)), *range(here, count)]
 
 

@@ -274,7 +274,7 @@ def test_changed_vectors_resume_no_checkpoint(root, monkeypatch):
             train(write(root), "zero")
         return stop.value.args
 
-    def launch(job, *_):
+    def launch(project, job, *_):
         raise KeyboardInterrupt(job.checkpoints)
 
     monkeypatch.setattr(train_stage, "launch", launch)

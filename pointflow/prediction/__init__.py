@@ -1,0 +1,1 @@
+"""Labelling the users' own files with a saved model."""
