@@ -22,3 +22,7 @@ class SunRgbdSettings(Settings):
 
 class ScanNetBoxSettings(Settings):
     points: Annotated[int, Field(ge=1, le=10_000_000)] = 50_000  # the most stored of a scan
+
+
+class RgbdSettings(Settings):
+    """A user's own frames."""

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import ConfigDict, Field, PositiveInt, field_validator, model_validator
 
 from pointflow.config.articulated import McGillSettings, Shrec2015Settings
-from pointflow.config.box_datasets import ScanNetBoxSettings, SunRgbdSettings
+from pointflow.config.box_datasets import RgbdSettings, ScanNetBoxSettings, SunRgbdSettings
 from pointflow.config.coco import CocoSettings
 from pointflow.config.components import Component, is_users_own
 from pointflow.config.settings import Fraction, Seed, Settings, choose
@@ -90,6 +90,7 @@ FORMATS = {
     "mcgill": Component("pointflow.data.datasets.articulated:McGill", McGillSettings),
     "shrec2015": Component("pointflow.data.datasets.articulated:Shrec2015", Shrec2015Settings),
     "sunrgbd": Component("pointflow.data.datasets.sunrgbd:SunRgbd", SunRgbdSettings),
+    "rgbd": Component("pointflow.data.datasets.rgbd:Rgbd", RgbdSettings),
     "scannet_boxes": Component(
         "pointflow.data.datasets.scannet_boxes:ScanNetBoxes", ScanNetBoxSettings
     ),
