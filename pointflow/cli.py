@@ -27,11 +27,23 @@ Key = Annotated[str, typer.Argument(help="Its name in params.yaml.")]
 def init(
     folder: Path,
     preset: Annotated[str | None, typer.Option(help="A paper's recipe, e.g. modelnet40.")] = None,
+    data: Annotated[Path | None, typer.Option(help="A folder of your own labelled files.")] = None,
+    format: Annotated[str | None, typer.Option(help="Its layout, e.g. scans or shapes.")] = None,
+    label: Annotated[str | None, typer.Option(help="The scans' field of class codes.")] = None,
+    unit: Annotated[str | None, typer.Option(help="Theirs: m, cm, mm, ft or us_ft.")] = None,
+    settings: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Any other key of the dataset, e.g. up=y."),
+    ] = None,
+    minutes: Annotated[
+        float | None, typer.Option(min=0.1, help="How long training should take.")
+    ] = None,
 ) -> None:
-    """Make a new project: the demo, or a preset."""
+    """Make a new project: for your own data, from a preset, or the demo."""
     from pointflow.stages.init import init
 
-    init(folder, preset)
+    given = {"format": format, "label": label, "unit": unit}
+    init(folder, preset, data, given, settings or [], minutes)
 
 
 @app.command()

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import pointflow
@@ -27,7 +28,14 @@ __pycache__/
 """
 
 
-def init(folder: Path, preset: str | None = None) -> None:
+def init(
+    folder: Path,
+    preset: str | None = None,
+    data: Path | None = None,
+    given: Mapping[str, str | None] = {},
+    settings: Sequence[str] = (),
+    minutes: float | None = None,
+) -> None:
     templates = _templates()
     presets = {path.stem: path for path in sorted((templates / "pipelines").glob("*.yaml"))}
     if preset is not None and preset not in presets:

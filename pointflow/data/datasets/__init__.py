@@ -28,6 +28,7 @@ class Survey:
     features: list[str] = field(default_factory=list)  # per-point columns besides xyz
     facts: Facts = field(default_factory=dict)  # whatever else a task needs to know
     notes: list[str] = field(default_factory=list)  # what was skipped or decided, for the user
+    shard_bytes: int | None = None  # an estimate, for checking the free space
 
 
 class Dataset(ABC):
