@@ -130,6 +130,21 @@ class SeedScores(BaseModel):
     evaluations: list[Metrics] = []  # if it was scored several times; `metrics` is their mean
 
 
+class Costs(BaseModel):
+    """What a model takes to train and to use, as the mean over seeds."""
+
+    parameters: int
+    train_seconds: float  # in training steps, without validation or compiling
+    inference_per_s: float  # of `inference_unit`, on one device and in the network alone
+    inference_unit: str
+    peak_memory_bytes: int  # while testing: a GPU's tensors, or else the whole process
+    hardware: str  # of the test. Each run names the hardware that trained it.
+
+    @property
+    def metrics(self) -> Metrics:
+        return self.model_dump(exclude={"inference_unit", "hardware"})
+
+
 class Results(Document):
     """An experiment's scores on its test split."""
 
@@ -142,3 +157,4 @@ class Results(Document):
     mean: Metrics
     deviation: Metrics
     best: Metrics = {}  # of each metric, if several seeds were each scored several times
+    costs: Costs | None = None  # early releases recorded none
