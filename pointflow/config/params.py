@@ -10,27 +10,13 @@ from ruamel.yaml import YAML, YAMLError
 
 from pointflow.config.datasets import DatasetSettings, GeneratedSettings, parse_dataset
 from pointflow.config.experiments import Experiment, Workers, expand_bare_name
+from pointflow.config.runtime import Runtime
 from pointflow.config.settings import Settings, choose, suggest, wrong_setting
 from pointflow.config.tasks import TASKS, parse_experiment
 from pointflow.errors import InputError
 
 # Names become folders and words of a shell command.
 _NAME = re.compile(r"\w[\w.-]{0,99}")
-
-
-class Runtime(Settings):
-    """Where work runs and is recorded. No stage depends on these."""
-
-    workers: Workers = "auto"
-    address: str | None = None
-    storage: str | None = None
-    tracking_uri: str | None = None
-
-    @field_validator("address", "storage")
-    @classmethod
-    def _one_machine_only(cls, value: str | None) -> None:
-        if value is not None:
-            raise ValueError("this version runs on one machine only. Set it to null.")
 
 
 class _Sections(Settings):
