@@ -54,6 +54,17 @@ class Mirror:
         for run in card.runs:
             self._thread.submit(self._attempt, self._update_outputs, folder, card, run, results)
 
+    def show_report(self, folder: Path) -> None:
+        """The comparison of all experiments."""
+        self._thread.submit(self._attempt, self._update_report, folder)
+
+    def _update_report(self, folder: Path) -> None:
+        experiment = self._experiment("Comparison reports")
+        found = self._client.search_runs([experiment])
+        run_id = (found[0] if found else self._client.create_run(experiment)).info.run_id
+        self._client.log_artifacts(run_id, folder)
+        self._client.set_terminated(run_id)
+
     def _attempt(self, update: Callable[..., object], *arguments: Any) -> None:
         if self._failed_at and time.monotonic() - self._failed_at < _RETRY_SECONDS:
             return
