@@ -33,9 +33,13 @@ class Cloud:
     """Each (N,) or (N, K), by lower-case name. `normal` and `colour` are (N, 3)."""
     triangles: np.ndarray | None = None
     """(T, 3) int64 rows of `xyz`, or None without faces."""
+    crs: str | None = None
+    """The coordinate system, as WKT or like "EPSG:2154", if the file names one."""
 
 
-def assemble(fields: Iterable[Field], triangles: np.ndarray | None = None) -> Cloud:
+def assemble(
+    fields: Iterable[Field], triangles: np.ndarray | None = None, crs: str | None = None
+) -> Cloud:
     """Gathers a file's named per-point fields into a cloud that owns its memory."""
     named: dict[str, np.ndarray] = {}
     for name, values in fields:
@@ -60,7 +64,7 @@ def assemble(fields: Iterable[Field], triangles: np.ndarray | None = None) -> Cl
         if vector not in named and (parts := next(filter(has, spellings), None)):
             vectors[vector] = np.stack([named.pop(part) for part in parts], axis=1)
     rest = {name: values.astype(values.dtype.newbyteorder("=")) for name, values in named.items()}
-    return Cloud(xyz, vectors | rest, triangles)
+    return Cloud(xyz, vectors | rest, triangles, crs)
 
 
 def name_columns(table: np.ndarray, names: Iterable[str] = AXES) -> list[Field]:

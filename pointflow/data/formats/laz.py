@@ -1,45 +1,114 @@
 """The compressed points of a LAZ file.
 
 lazrs allocates by the sizes it reads, so each is checked first. Some corrupt points, such as a run
-of 0xFF bytes, crash it outright, so it decodes them in a process of its own.
+of 0xFF bytes, crash it outright, so it decodes them in a process of its own, which also lets it
+work one run ahead of the reader.
 """
 
-import io
 import marshal
+import os
 import struct
-import subprocess
 import sys
+from collections.abc import Iterator
+from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
+from typing import BinaryIO, NamedTuple
 
 import laspy
 import lazrs
 
-from pointflow.data.formats.damage import check_declared, damaged
+from pointflow.data.formats.damage import check_declared, check_fits_memory, damaged
 
 # Point formats from 6 on compress groups of fields apart, and each extra byte too.
 _LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}
 
-# Chunk by chunk, so that a count too high fails instead of decoding what follows as points.
+# With a table, chunks are decoded on all cores, and a count too high fails instead of decoding
+# what follows as points.
 _DECODER = """
 import marshal, sys, lazrs
-settings, chunks = marshal.loads(sys.stdin.buffer.read())
-for count, chunk in chunks:
-    records = bytearray(count * lazrs.LazVlr(settings).item_size())
-    lazrs.decompress_points_with_chunk_table(chunk, settings, records, [(count, len(chunk))])
-    sys.stdout.buffer.write(records)
+path, settings, runs = marshal.loads(sys.stdin.buffer.read())
+with open(path, "rb") as file:
+    for at, table in runs:
+        counts, sizes = zip(*table)
+        file.seek(at)
+        records = bytearray(sum(counts) * lazrs.LazVlr(settings).item_size())
+        lazrs.decompress_points_with_chunk_table(file.read(sum(sizes)), settings, records, table)
+        sys.stdout.buffer.write(records)
+        sys.stdout.buffer.flush()
 """
 
 
-def decompress(data: bytes, header: laspy.LasHeader) -> bytes:
-    """The point records, as a LAS file would hold them."""
-    settings = _settings(header)
-    chunks = _chunks(data, header, lazrs.LazVlr(settings))
-    check_declared(header.point_count, sum(count for count, _ in chunks), "points")
-    job = marshal.dumps((settings, chunks))
-    done = subprocess.run([sys.executable, "-P", "-c", _DECODER], input=job, capture_output=True)
-    if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise damaged(f"the LAZ points cannot be decoded ({reason or 'the decoder crashed'})")
-    return done.stdout
+class Chunk(NamedTuple):
+    at: int
+    points: int
+    size: int
+
+
+def chunks(file: BinaryIO, header: laspy.LasHeader, file_size: int) -> list[Chunk]:
+    """Where the declared points are, found without decoding any."""
+
+    def integer(at: int, size: int) -> int:
+        file.seek(min(at, file_size))
+        return int.from_bytes(file.read(size), "little")
+
+    vlr = lazrs.LazVlr(_settings(header))
+    at = header.offset_to_point_data + 8
+    table = integer(at - 8, 8)
+    if table == 2**64 - 1:  # The writer could not seek back.
+        table = integer(file_size - 8, 8)
+    if not at + integer(table + 4, 4) <= table <= file_size - 8:
+        raise damaged("the LAZ chunk table, at the end of the points, is missing")
+    file.seek(table)
+    found = []
+    left = header.point_count
+    for count, size in lazrs.read_chunk_table_only(file, vlr):
+        if header.point_format.id in _LAYERS and size:
+            file.seek(at)
+            count = _layered_count(file, size, header.point_format)
+        elif not vlr.uses_variable_size_chunks():
+            count = min(vlr.chunk_size(), left)
+        if at + size > table or (size and not count):
+            raise damaged("the LAZ chunk table does not match the points")
+        if count:
+            found.append(Chunk(at, count, size))
+        at, left = at + size, left - count
+    check_declared(header.point_count, header.point_count - left, "points")
+    check_fits_memory(max(chunk.points for chunk in found) * header.point_format.size)
+    return found
+
+
+def runs(chunks: list[Chunk], points: int) -> list[list[Chunk]]:
+    """Consecutive chunks, as few as make up that many points."""
+    grouped: list[list[Chunk]] = []
+    held = points
+    for chunk in chunks:
+        if held >= points:
+            grouped.append([])
+            held = 0
+        grouped[-1].append(chunk)
+        held += chunk.points
+    return grouped
+
+
+def decompress(path: Path, header: laspy.LasHeader, runs: list[list[Chunk]]) -> Iterator[bytes]:
+    """Each run's point records, as a LAS file would hold them."""
+    if not runs:
+        return
+    tables = [(run[0].at, [(chunk.points, chunk.size) for chunk in run]) for run in runs]
+    job = marshal.dumps((os.fsencode(path), _settings(header), tables))
+    command = [sys.executable, "-P", "-c", _DECODER]
+    with Popen(command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL) as decoder:
+        assert decoder.stdin and decoder.stdout
+        try:
+            decoder.stdin.write(job)
+            decoder.stdin.close()
+            for run in runs:
+                size = sum(chunk.points for chunk in run) * header.point_format.size
+                if len(records := decoder.stdout.read(size)) < size:
+                    raise damaged(f"the LAZ points after byte {run[0].at:,} cannot be decoded")
+                yield records
+        finally:
+            decoder.kill()
 
 
 def _settings(header: laspy.LasHeader) -> bytes:
@@ -56,37 +125,10 @@ def _settings(header: laspy.LasHeader) -> bytes:
     raise damaged(f"no LASzip record describes point format {form.id}")
 
 
-def _chunks(data: bytes, header: laspy.LasHeader, vlr: lazrs.LazVlr) -> list[tuple[int, bytes]]:
-    """The point count and the bytes of each chunk."""
-    at = header.offset_to_point_data + 8
-    table = int.from_bytes(data[at - 8 : at], "little", signed=True)
-    if table == -1:  # The writer could not seek back.
-        table = int.from_bytes(data[-8:], "little")
-    listed = int.from_bytes(data[table + 4 : table + 8], "little")
-    if not at + listed <= table <= len(data) - 8:
-        raise damaged("the LAZ chunk table, at the end of the points, is missing")
-    stream = io.BytesIO(data)
-    stream.seek(table)
-    chunks = []
-    left = header.point_count
-    for count, size in lazrs.read_chunk_table_only(stream, vlr):
-        chunk = data[at : at + size]
-        if header.point_format.id in _LAYERS and chunk:
-            count = _layered_count(chunk, header.point_format)
-        elif not vlr.uses_variable_size_chunks():
-            count = min(vlr.chunk_size(), left)
-        if at + size > table or (size and not count):
-            raise damaged("the LAZ chunk table does not match the points")
-        if count:
-            chunks.append((count, chunk))
-        at, left = at + size, left - count
-    return chunks
-
-
-def _layered_count(chunk: bytes, form: laspy.PointFormat) -> int:
+def _layered_count(file: BinaryIO, size: int, form: laspy.PointFormat) -> int:
     """A layered chunk is its first point, its count, the size of each layer, and the layers."""
-    counts = struct.Struct(f"<{1 + _LAYERS[form.id] + form.num_extra_bytes}I")
-    count, *sizes = counts.unpack_from(chunk, form.size)
-    if form.size + counts.size + sum(sizes) > len(chunk):
+    start = struct.Struct(f"<{form.size}x{1 + _LAYERS[form.id] + form.num_extra_bytes}I")
+    count, *sizes = start.unpack(file.read(start.size))
+    if start.size + sum(sizes) > size:
         raise damaged("a LAZ chunk declares more bytes than it holds")
     return count
