@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from pointflow.data.formats import Cloud
-    from pointflow.training.predictor import Predictor
+    from pointflow.prediction.predictor import Predictor
 
 __all__ = ["load", "read"]
 
@@ -23,7 +23,7 @@ def load(folder: str | Path, seed: int | None = None, allow: Collection[str] = (
 
     A folder that names a `package.module:Class` of its own opens only if `allow` names it too.
     """
-    from pointflow.training.predictor import Predictor
+    from pointflow.prediction.predictor import Predictor
 
     return Predictor(Path(folder), seed, allow)
 

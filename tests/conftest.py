@@ -22,7 +22,7 @@ def real_data():
 
 @pytest.fixture(autouse=True)
 def no_outside_store(monkeypatch):
-    for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "DVC_STAGE"):
+    for name in ("MLFLOW_TRACKING_URI", "DVC_ROOT", "DVC_STAGE", "RAY_ADDRESS"):
         monkeypatch.delenv(name, raising=False)
 
 

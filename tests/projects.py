@@ -108,4 +108,4 @@ def mlflow_runs(project):
 
     client = MlflowClient(uri)
     experiments = [each.experiment_id for each in client.search_experiments()]
-    return client, client.search_runs(experiments)
+    return client, client.search_runs(experiments, "tags.pointflow_run LIKE '%'")

@@ -106,7 +106,7 @@ class Detection2dExperiment(Experiment):
 
     @property
     def files(self) -> list[str]:
-        if self.parent or not self.checkpoint:
+        if self.origin or not self.checkpoint:
             return []
         paths = (Path(self.checkpoint).expanduser() / name for name in (CONFIG, WEIGHTS))
         return [str(path) for path in paths if path.is_file()]

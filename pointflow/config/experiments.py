@@ -56,6 +56,11 @@ class Experiment(Settings):
         return list(range(self.train.seed, self.train.seed + self.seeds))
 
     @property
+    def origin(self) -> str | None:
+        """What it starts from, as its user named it."""
+        return self.parent or self.start_from
+
+    @property
     def network(self) -> Component:
         return find_model(self.model["name"], self.task)
 

@@ -8,12 +8,14 @@ from typing import Any
 from pydantic import field_validator
 from ruamel.yaml import YAML, YAMLError
 
+from pointflow.config.components import is_users_own
 from pointflow.config.datasets import DatasetSettings, GeneratedSettings, parse_dataset
 from pointflow.config.experiments import Experiment, Workers, expand_bare_name
 from pointflow.config.runtime import Runtime
 from pointflow.config.settings import Settings, choose, suggest, wrong_setting
 from pointflow.config.tasks import TASKS, parse_experiment
 from pointflow.errors import InputError
+from pointflow.records import ModelCard
 
 # Names become folders and words of a shell command.
 _NAME = re.compile(r"\w[\w.-]{0,99}")
@@ -65,10 +67,10 @@ def read_params(path: Path) -> Params:
         ) from None
     except YAMLError as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None
-    return parse_params(values)
+    return parse_params(values, path.parent)
 
 
-def parse_params(values: Any) -> Params:
+def parse_params(values: Any, root: Path = Path()) -> Params:
     sections = _Sections.parse(values, "")
     params = Params(
         generated={
@@ -85,7 +87,10 @@ def parse_params(values: Any) -> Params:
     for name, entry in sections.experiments.items():
         if "from" in entry:
             raise wrong_setting(f"experiments.{name}.from", "move this entry under `followups`.")
-        _add(params, name, entry, f"experiments.{name}")
+        if isinstance(folder := entry.get("start_from"), str):
+            _add_fine_tuning(params, name, entry, root, folder)
+        else:
+            _add(params, name, entry, f"experiments.{name}")
     for name in sections.followups:
         if name in sections.experiments:
             raise wrong_setting(f"followups.{name}", "an experiment has this name too.")
@@ -97,13 +102,42 @@ def _add_followup(params: Params, sections: _Sections, lineage: list[str]) -> No
     """Adds the last of `lineage`, after its ancestors."""
     name = lineage[-1]
     entry, where = sections.followups[name], f"followups.{name}"
+    if entry.get("start_from") is not None:
+        raise wrong_setting(f"{where}.start_from", "move this entry under `experiments`.")
     parent = entry.get("from", "")
     choose(sections.experiments | sections.followups, entry.get("from"), f"{where}.from")
     if parent in lineage:
         raise wrong_setting(f"{where}.from", f"{' -> '.join([*lineage, parent])} is a circle.")
     if parent not in params.experiments:
         _add_followup(params, sections, [*lineage, parent])
-    inherited = params.experiments[parent]
+    _add_heir(params, name, entry, where, params.experiments[parent])
+
+
+def _add_fine_tuning(
+    params: Params, name: str, entry: dict[str, Any], root: Path, folder: str
+) -> None:
+    where = f"experiments.{name}"
+    if (root / folder).resolve().is_relative_to((root / "runs").resolve()):
+        problem = "DVC may replace that folder. Use `followups` and `from`, or a copy of it."
+        raise wrong_setting(f"{where}.start_from", problem)
+    if not (root / folder / ModelCard.file_name).is_file():
+        problem = f"{folder} is no model folder, having no {ModelCard.file_name}. Correct the path."
+        raise wrong_setting(f"{where}.start_from", problem)
+    card, named = ModelCard.read(root / folder), expand_bare_name(entry.get("model"))
+    model, task = card.settings["model"]["name"], card.settings["task"]
+    if is_users_own(model) and not (isinstance(named, dict) and named.get("name") == model):
+        problem = f"{folder} would import and run {model}. If you trust it, name it here."
+        raise wrong_setting(f"{where}.model", problem)
+    if entry.get("task", task) != task:
+        raise wrong_setting(f"{where}.task", f"must be {task}, to start from {folder}.")
+    inherited = parse_experiment(card.settings, card.name)
+    _add_heir(params, name, entry, where, inherited)
+    params.experiments[name].check_ancestors([(folder, inherited)], where)
+
+
+def _add_heir(
+    params: Params, name: str, entry: dict[str, Any], where: str, inherited: Experiment
+) -> None:
     model = expand_bare_name(entry.get("model") or {})
     if isinstance(model, dict) and model.get("name") in (None, inherited.model["name"]):
         model = _overlaid(inherited.model, model)
@@ -113,7 +147,8 @@ def _add_followup(params: Params, sections: _Sections, lineage: list[str]) -> No
         entry = _overlaid(shared, entry)
     _add(params, name, entry, where)
     if params.experiments[name].model["name"] != inherited.model["name"]:
-        problem = f"must be {inherited.model['name']}, to start from the weights of {parent}."
+        origin = params.experiments[name].origin
+        problem = f"must be {inherited.model['name']}, to start from the weights of {origin}."
         raise wrong_setting(f"{where}.model.name", problem)
 
 

@@ -1,15 +1,19 @@
 """Turns a mesh or a point cloud into a shape: a sample of its points, z up, in the unit sphere."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pointflow.data.scans.normals import estimate_normals
 from pointflow.errors import InputError
 
 if TYPE_CHECKING:
     from pointflow.data.formats import Cloud
 
 Shape = dict[str, np.ndarray]  # "xyz", and "normal" if asked for: (N, 3) float32
+
+_NORMAL_NEIGHBOURS = 16
 
 
 def to_shape(
@@ -30,6 +34,22 @@ def to_shape(
         normal = _stored_normals(cloud, name)[kept] if normals else xyz
     shape = {"xyz": _into_unit_sphere(xyz)} | ({"normal": normal} if normals else {})
     return {key: _z_up(value, up).astype(np.float32) for key, value in shape.items()}
+
+
+def completed(cloud: "Cloud", normals: bool) -> "Cloud":
+    """A scan as a camera saves it, ready to classify: without its gaps, and with any `normals`."""
+    kept = np.isfinite(cloud.xyz).all(axis=1)
+    if (cloud.triangles is not None and len(cloud.triangles)) or not kept.any():
+        return cloud
+    xyz, attributes = cloud.xyz[kept], {key: each[kept] for key, each in cloud.attributes.items()}
+    if normals and not np.any(attributes.get("normal", 0)):
+        centred = _into_unit_sphere(xyz).astype(np.float32)
+        across = estimate_normals(centred, _NORMAL_NEIGHBOURS)
+        # Outwards, as a mesh's are.
+        attributes["normal"] = np.where(
+            (across * centred).sum(1, keepdims=True) < 0, -across, across
+        )
+    return replace(cloud, xyz=xyz, attributes=attributes)
 
 
 def _check_finite(values: np.ndarray, what: str, name: str) -> None:

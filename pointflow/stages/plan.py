@@ -23,6 +23,9 @@ def plan(project: Project) -> None:
     for name, experiment in project.params.experiments.items():
         if files := {file: _fingerprint(project, name, file, plans) for file in experiment.files}:
             plans[f"train/{name}"]["files"] = files
+        if experiment.start_from:  # Its card holds the weights' hashes.
+            card = f"{experiment.start_from}/{ModelCard.file_name}"
+            plans[f"train/{name}"]["start_from"] = project.fingerprint(card)
     with whole_folder(project.plan) as folder:
         for name, content in plans.items():
             write_json(folder / f"{name}.json", content)

@@ -14,13 +14,19 @@ from pointflow.config.experiments import ClassificationExperiment, Experiment
 from pointflow.config.settings import suggest
 from pointflow.data.augment import augment, vote
 from pointflow.data.clouds import Clouds
-from pointflow.data.shapes import Shape, to_shape
+from pointflow.data.shapes import Shape, completed, to_shape
 from pointflow.data.shards import Shards
 from pointflow.data.splits import hold_out
 from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics
 from pointflow.tasks.figures import Bars, Confusion, Figure
-from pointflow.tasks.labelling import Labelled, Labelling, logits_and_penalty, several_classes
+from pointflow.tasks.labelling import (
+    Labelled,
+    Labelling,
+    columns_of,
+    logits_and_penalty,
+    several_classes,
+)
 from pointflow.tasks.task import Tally, Term
 
 if TYPE_CHECKING:
@@ -59,6 +65,9 @@ class Classification(Labelling):
 
     def model_arguments(self) -> dict[str, Any]:
         return {"classes": len(self.classes), "features": self.facts["feature_width"]}
+
+    def input_columns(self, facts: Facts) -> list[str]:
+        return columns_of([(" and ".join(facts["features"]), facts["feature_width"])])
 
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         return split_rows(shards, self.classes, self.experiment.train.validation)
@@ -167,7 +176,8 @@ class Classification(Labelling):
 
 def shape_for(facts: Facts, cloud: "Cloud", name: str) -> Shape:
     """A cloud, prepared as the shapes were on which the classifier with these facts trained."""
-    return to_shape(cloud, name, facts["points"], "normal" in facts["features"], facts["up"])
+    normals = "normal" in facts["features"]
+    return to_shape(completed(cloud, normals), name, facts["points"], normals, facts["up"])
 
 
 def find_classes(names: list[str], shards: Shards, key: str) -> list[str]:

@@ -1,5 +1,6 @@
 """What classification and segmentation share: named classes, and a model that gives logits."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,7 @@ from pointflow.data.clouds import Clouds
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import Facts
+from pointflow.tasks.inheriting import Change, carry_over, load_fitting
 from pointflow.tasks.task import Task, Weights
 
 
@@ -27,12 +29,36 @@ class Labelling(Task):
         return self.facts["classes"]
 
     def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
-        own = model.state_dict()
-        if parent["classes"] != self.classes:
-            # Whatever changes shape with the number of classes starts afresh.
-            wider = self.build_model(classes=len(self.classes) + 1).state_dict()
-            weights = weights | {key: own[key] for key in own if own[key].shape != wider[key].shape}
-        load_fitting(model, weights, self.experiment.parent)
+        """Keeps what the parent knew of each class and each input that has the same name."""
+        old, new = self.input_columns(parent), self.input_columns(self.facts)
+        if not self.experiment.train.epochs:
+            known = {name.casefold() for name in parent["classes"]}
+            self.check_untrained([name for name in self.classes if name.casefold() not in known])
+            if missing := [name for name in old if name not in new]:
+                raise InputError(
+                    f"{self.experiment.origin} needs the input `{missing[0].rpartition(' ')[0]}`. "
+                    "Give this experiment that input, or raise train.epochs to learn without it."
+                )
+        changes = [
+            *Change.between(parent["classes"], self.classes, self.model_with_another_class, False),
+            *Change.between(old, new, lambda: self.build_model(features=len(new) + 1), True),
+        ]
+        load_fitting(model, carry_over(weights, model, changes), self.experiment.origin)
+
+    def input_columns(self, facts: Facts) -> list[str]:
+        """A name and a number for each of the `features` of a model with these facts."""
+        return []
+
+    def model_with_another_class(self) -> nn.Module:
+        return self.build_model(classes=len(self.classes) + 1)
+
+    def check_untrained(self, unknown: list[str]) -> None:
+        """Refuses a follow-up with no epochs, if its parent's not knowing these would spoil it."""
+        if unknown:  # Through the softmax, it would disturb the others too.
+            raise InputError(
+                f"{self.experiment.origin} has not learnt `{unknown[0]}`. Raise train.epochs, or "
+                "give the dataset only classes that it knows."
+            )
 
     def confusion(self, truth: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """Counts by (true, predicted) class. A true label of -1 is left out."""
@@ -41,15 +67,8 @@ class Labelling(Task):
         return np.bincount(pairs, minlength=count**2).reshape(count, count)
 
 
-def load_fitting(model: nn.Module, weights: Weights, parent: str | None) -> None:
-    own = model.state_dict()
-    for key in sorted(own.keys() | weights.keys()):
-        if key not in own or key not in weights or own[key].shape != weights[key].shape:
-            raise InputError(
-                f"The weights of {parent} do not fit this model, at {key}. "
-                "A follow-up needs its parent's widths, depths and input features."
-            )
-    model.load_state_dict(weights)
+def columns_of(widths: Iterable[tuple[str, int]]) -> list[str]:
+    return [f"{name} {number}" for name, width in widths for number in range(width)]
 
 
 def several_classes(shards: Shards, mend: str) -> list[str]:

@@ -1,10 +1,9 @@
 """One class for each point of a scan."""
 
-import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
@@ -14,18 +13,27 @@ from torch.nn.functional import cross_entropy
 from pointflow.config.experiments import SegmentationEvaluation, SegmentationExperiment
 from pointflow.config.settings import wrong_setting
 from pointflow.data.clouds import Clouds, deal
+from pointflow.data.repairs import Repair
 from pointflow.data.scans import to_tiles
+from pointflow.data.scans.blocks import Block
+from pointflow.data.scans.features import field
 from pointflow.data.scenes.augment import draw_matrix, recolour
 from pointflow.data.scenes.covering import Patch, patches
 from pointflow.data.scenes.crops import Cropper
-from pointflow.data.scenes.inputs import Inputs
+from pointflow.data.scenes.inputs import Inputs, width_of
 from pointflow.data.scenes.partition import all_scenes, partition, scored_patches
-from pointflow.data.scenes.scene import Scene, scenes_of
+from pointflow.data.scenes.scene import Scene
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics
 from pointflow.tasks.figures import Bars, Confusion, Figure, SideBySide
-from pointflow.tasks.labelling import Labelled, Labelling, logits_and_penalty, several_classes
+from pointflow.tasks.labelling import (
+    Labelled,
+    Labelling,
+    columns_of,
+    logits_and_penalty,
+    several_classes,
+)
 from pointflow.tasks.lovasz import lovasz_softmax
 from pointflow.tasks.scene_facts import measure_scenes
 from pointflow.tasks.scene_scores import Scorer
@@ -36,6 +44,7 @@ if TYPE_CHECKING:
 
 _PICTURED_POINTS = 60_000
 _FEWEST_CROPS = 32  # in an epoch, or a small dataset would be left with a few dozen steps
+_GROUND_MARGIN = 50.0  # metres, to see past the edge of a large roof
 _MOST_PASSES = 2**32  # a training sample is its scene's number times this, plus its pass
 
 
@@ -46,6 +55,12 @@ class PointLabels:
     codes: np.ndarray  # (N,) in the codes of the training files
     confidence: np.ndarray  # (N,) float32
     names: dict[int, str]  # by code
+
+
+class Found(NamedTuple):
+    rows: np.ndarray  # in the file
+    codes: np.ndarray
+    confidence: np.ndarray
 
 
 class Segmentation(Labelling):
@@ -83,11 +98,7 @@ class Segmentation(Labelling):
         return {"classes": len(self.classes), "features": width, "voxel": voxel}
 
     def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
-        name, own = self.experiment.parent, self.facts
-        for key in ("inputs", "signed_colour"):  # Other inputs of the same width would fit too.
-            if key in parent and parent[key] != own[key]:
-                problem = f"must be {json.dumps(parent[key])}, to start from the weights of {name}."
-                raise wrong_setting(f"sampling.{key}", problem)
+        name, own = self.experiment.origin, self.facts
         if parent.get("data") == own["data"] and parent["fold"] != own["fold"]:
             raise wrong_setting(
                 "cross_validate",
@@ -95,6 +106,10 @@ class Segmentation(Labelling):
                 "Give both the same `cross_validate` and `seeds`.",
             )
         super().inherit(model, weights, parent)
+
+    def input_columns(self, facts: Facts) -> list[str]:
+        renamed = {"colour": "signed colour"} if facts.get("signed_colour") else {}
+        return columns_of((renamed.get(name, name), width_of(name)) for name in facts["inputs"])
 
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         sampling, samples = self.experiment.sampling, []
@@ -223,8 +238,36 @@ class Segmentation(Labelling):
     def predict(
         self, model: nn.Module, cloud: "Cloud", name: str, device: torch.device
     ) -> PointLabels:
-        [scene] = scenes_of(to_tiles(cloud, name, self.facts["features"], self.facts["scans"]))
-        return self._label(self._scorer(model, device, testing=True), scene, len(cloud.xyz))
+        return self.collect(self.label(model, Block.whole(cloud), name, device, []), len(cloud.xyz))
+
+    def label(
+        self, model: nn.Module, block: Block, name: str, device: torch.device, repairs: list[Repair]
+    ) -> Iterator[Found]:
+        """A block's own finite points, a patch at a time."""
+        features = self.facts["features"]
+        tiles = to_tiles(block.cloud, name, features, self.facts["scans"], None, repairs, block)
+        if "intensity" in features:
+            self._inputs.check_intensity(field(block.sample, "intensity"), name)
+        scene = Scene(tiles, np.max([tile["high"] for tile in tiles], axis=0))
+        return self._label(model, scene, device)
+
+    def collect(self, parts: Iterable[Found], size: int) -> PointLabels:
+        codes, confidence = np.full(size, -1, np.int32), np.zeros(size, np.float32)
+        for part in parts:
+            codes[part.rows], confidence[part.rows] = part.codes, part.confidence
+        return PointLabels(codes, confidence, self.names)
+
+    @property
+    def names(self) -> dict[int, str]:
+        """By the codes of the training files."""
+        codes = self.facts["scans"].get("codes", range(len(self.classes)))
+        return dict(zip(codes, self.classes, strict=True))
+
+    @property
+    def margin(self) -> float:
+        """How far around a block the network and the ground's estimate look, in files' units."""
+        metres = max(2 * self.facts["reach"], _GROUND_MARGIN * ("height" in self.facts["features"]))
+        return metres / self.facts["scans"].get("unit", 1.0)
 
     def submission(
         self, model: nn.Module, shards: Shards, device: torch.device
@@ -236,16 +279,15 @@ class Segmentation(Labelling):
             )
         for scene in self._scenes(shards, "unlabelled"):
             size = 1 + max(tile["index"].max() for tile in scene.tiles)
-            codes = self._label(self._scorer(model, device, testing=True), scene, size).codes
+            codes = self.collect(self._label(model, scene, device), size).codes
             yield f"{scene.name}.txt", "".join(f"{code}\n" for code in codes.tolist())
 
-    def _label(self, scorer: Scorer, scene: Scene, size: int) -> PointLabels:
-        known = self.facts["scans"].get("codes", range(len(self.classes)))
-        codes, confidence = np.full(size, -1, np.int32), np.zeros(size, np.float32)
-        for points, probabilities in map(scorer, patches(scene, self._cropper)):
-            codes[points["index"]] = np.take(known, probabilities.argmax(axis=1))
-            confidence[points["index"]] = probabilities.max(axis=1)
-        return PointLabels(codes, confidence, dict(zip(known, self.classes, strict=True)))
+    def _label(self, model: nn.Module, scene: Scene, device: torch.device) -> Iterator[Found]:
+        scorer, codes = self._scorer(model, device, testing=True), np.array([*self.names], np.int32)
+        own = scene.only(np.array([tile["split"] != "margin" for tile in scene.tiles]))
+        for patch in patches(own, self._cropper) if own.tiles else ():
+            points, chances = scorer(patch._replace(scene=scene))
+            yield Found(points["index"], codes[chances.argmax(axis=1)], chances.max(axis=1))
 
     def _measure(self, shards: Shards, fold: str | None) -> Facts:
         scenes = partition(shards, self.experiment.train.validation, fold)["train"]

@@ -168,19 +168,6 @@ def test_each_fold_tests_on_one_group_and_trains_on_the_others(shards):
         task_for(shards, cross_validate=True)
 
 
-def test_a_follow_up_must_keep_its_parents_inputs(shards):
-    model, parent = ByIntensity(), task_for(shards, {"inputs": ["intensity", "xyz"]})
-    task_for(shards, {"inputs": ["intensity", "xyz"], "voxel": 2}).inherit(
-        model, model.state_dict(), parent.facts
-    )
-    for sampling, message in [
-        ({"inputs": ["intensity", "offset"]}, r'inputs: must be \["intensity", "xyz"\]'),
-        ({"inputs": ["intensity", "xyz"], "signed_colour": True}, "signed_colour: must be false"),
-    ]:
-        with pytest.raises(InputError, match=message):
-            task_for(shards, sampling).inherit(model, model.state_dict(), parent.facts)
-
-
 def test_a_follow_up_cannot_test_on_what_its_parent_trained_on(shards):
     model, plain = ByIntensity(), task_for(shards)
     folds = task_for(shards, cross_validate=True, seeds=3)

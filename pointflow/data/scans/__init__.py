@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pointflow.data.repairs import Repair
+from pointflow.data.scans.blocks import Block
 from pointflow.data.scans.features import feature
 from pointflow.data.scans.tiling import localise, tile
 from pointflow.data.shards import Row
@@ -26,25 +27,33 @@ def to_tiles(
     facts: Facts,
     labels: np.ndarray | None = None,
     repairs: list[Repair] | None = None,
+    block: Block | None = None,
 ) -> list[Row]:
     """The rows, in the split `unlabelled`. `labels` is (N,) class indices, or all -1 if None.
 
     Points with a NaN or infinite coordinate are in no row. What was mended is added to `repairs`.
+    If the cloud is a `block`'s, the rows of its margin come last, in the split `margin`.
     """
-    repairs = [] if repairs is None else repairs
+    repairs, block = [] if repairs is None else repairs, block or Block.whole(cloud)
     kept = _finite(cloud.xyz, name, repairs)
     origin, xyz = localise(cloud.xyz[kept], facts.get("unit", 1.0))
     columns = {
         "xyz": xyz,
-        "index": np.arange(len(cloud.xyz), dtype=np.uint32)[kept],
+        "index": block.index[kept],
         "label": np.full(len(xyz), -1, np.int16)
         if labels is None
         else labels[kept].astype(np.int16, copy=False),
-        **{key: feature(key, cloud, kept, xyz, name, facts, repairs) for key in features},
+        **{
+            key: feature(key, cloud, kept, xyz, name, facts, repairs, block.sample)
+            for key in features
+        },
     }
-    scan = {"name": name, "split": "unlabelled", "group": "", "origin": origin}
+    own = block.own if isinstance(kept, slice) else int(kept.searchsorted(block.own))
+    tiles = [("unlabelled", members) for members in (tile(xyz[:own]) if own else ())]
+    tiles += [("margin", own + members) for members in (tile(xyz[own:]) if own < len(xyz) else ())]
     rows: list[Row] = []
-    for members in tile(xyz):
+    for split, members in tiles:
+        scan = {"name": name, "split": split, "group": "", "origin": origin}
         points = {key: values.take(members, axis=0) for key, values in columns.items()}
         axes = np.ascontiguousarray(points["xyz"].T)  # NumPy is slow to reduce three columns.
         rows.append(scan | {"low": axes.min(axis=1), "high": axes.max(axis=1)} | points)

@@ -1,5 +1,7 @@
 """A scan's per-point inputs, in the same units whichever file they came from."""
 
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -41,6 +43,16 @@ def listing(cloud: "Cloud") -> str:
     return f"(found: {', '.join(['x', 'y', 'z', *cloud.attributes])})"
 
 
+def only_sources(cloud: "Cloud", keys: Sequence[str], name: str) -> "Cloud":
+    """Without the attributes that these features do not need. It must have those that they do."""
+    sources = {}
+    for key in keys:
+        for attribute in _WELL_KNOWN.get(key, () if key == "height" else (key,)):
+            if key != "normal" or field(cloud, key) is not None:  # or else they are estimated
+                sources[attribute] = _source(cloud, key, attribute, name)
+    return replace(cloud, attributes=sources)
+
+
 def feature(
     key: str,
     cloud: "Cloud",
@@ -49,8 +61,12 @@ def feature(
     name: str,
     facts: Facts,
     repairs: list[Repair],
+    whole: "Cloud | None" = None,
 ) -> np.ndarray:
-    """One column for the `kept` points, whose local coordinates are `xyz`."""
+    """One column for the `kept` points, whose local coordinates are `xyz`.
+
+    If the cloud is a part of a scan, `whole` is a sample of all of it.
+    """
 
     def finite(values: np.ndarray) -> np.ndarray:
         if values.dtype.kind != "f" or (good := np.isfinite(values)).all():
@@ -59,22 +75,16 @@ def feature(
         repairs.append(Repair(what, name, int((~good).sum())))
         return np.where(good, values, 0)
 
-    def stored(attribute: str, *width: int) -> np.ndarray:
-        values = field(cloud, attribute)
-        if values is None or values.shape[1:] != width:
-            each = "3 numbers" if width else "one number"
-            cause = f"it has no {attribute} with {each} for each point {listing(cloud)}"
-        elif key in _WELL_KNOWN and not values.any():  # LAS has these fields, filled or not.
-            cause = f"its {attribute} is all zero"
-        else:
-            return finite(values[kept])
-        raise InputError(
-            f"{name} lacks the feature `{key}`: {cause}. "
-            "Export it with that field, or train without it in the dataset's `features`."
-        )
+    def stored(attribute: str) -> np.ndarray:
+        values, sample = (_source(each, key, attribute, name) for each in (cloud, whole or cloud))
+        # LAS has these fields, filled or not.
+        if key in _WELL_KNOWN and not (sample.any() or values.any()):
+            raise _lacking(name, key, f"its {attribute} is all zero")
+        return finite(values[kept])
 
     if key == "colour":
-        return _to_bytes(stored("colour", 3), name)
+        sample = field(whole, key) if whole and whole is not cloud else None
+        return _to_bytes(stored(key), name, -np.inf if sample is None else np.nanmax(sample))
     if key == "returns":
         return np.stack([stored(part).clip(0, 255).astype(np.uint8) for part in _RETURNS], axis=1)
     if key == "height":
@@ -84,7 +94,7 @@ def feature(
     if key != "normal":
         return stored(key).astype(np.float32)
     if (normals := field(cloud, "normal")) is not None and normals.any():
-        normals = stored("normal", 3)
+        normals = stored("normal")
     elif cloud.triangles is not None:
         normals = finite(mesh_normals(cloud.xyz, cloud.triangles)[kept])
     else:
@@ -93,9 +103,25 @@ def feature(
     return (normals / np.where(lengths, lengths, 1)).astype(np.float32)
 
 
-def _to_bytes(colour: np.ndarray, name: str) -> np.ndarray:
+def _source(cloud: "Cloud", key: str, attribute: str, name: str) -> np.ndarray:
+    values, width = field(cloud, attribute), (3,) if key in ("colour", "normal") else ()
+    if values is None or values.shape[1:] != width:
+        each = "3 numbers" if width else "one number"
+        cause = f"it has no {attribute} with {each} for each point {listing(cloud)}"
+        raise _lacking(name, key, cause)
+    return values
+
+
+def _lacking(name: str, key: str, cause: str) -> InputError:
+    return InputError(
+        f"{name} lacks the feature `{key}`: {cause}. "
+        "Export it with that field, or train without it in the dataset's `features`."
+    )
+
+
+def _to_bytes(colour: np.ndarray, name: str, brightest_elsewhere: float) -> np.ndarray:
     """The values decide the range, and not their type: many LAS files put 8 bits in 16."""
-    darkest, brightest = colour.min(), colour.max()
+    darkest, brightest = colour.min(), max(colour.max(), brightest_elsewhere)
     if darkest < 0 or brightest > 65_535:
         raise InputError(
             f"{name} has colours from {darkest:g} to {brightest:g}. "

@@ -8,9 +8,11 @@ import numpy as np
 from pointflow.data.augment import turn_normals
 from pointflow.data.scenes.crops import Crop
 from pointflow.data.scenes.scene import Scene
+from pointflow.errors import InputError
 
 POSITIONS = ("xyz", "offset", "column", "scan_position")
 _AS_THEY_ARE = (*POSITIONS, "colour", "normal")
+_OTHER_SCALE = 4  # deviations, from the training mean to a scan's median
 _MOST_DEVIATIONS = 10  # one wild value must not swamp its neighbours
 
 Moments = dict[str, list[list[float]]]  # an input's means, and its standard deviations
@@ -54,6 +56,18 @@ class Inputs:
                 moments[name] = [values.mean(axis=0).tolist(), deviation.tolist()]
         return moments
 
+    def check_intensity(self, values: np.ndarray | None, name: str) -> None:
+        """Scanners and exporters each have their own scale, and a wrong one spoils the labels."""
+        if values is None or not (some := values[:: 1 + len(values) // 10_000]).size:
+            return
+        [mean], [deviation] = self.moments["intensity"]
+        median = np.median(np.nan_to_num(some))
+        if abs(np.arcsinh(median) - mean) > _OTHER_SCALE * max(deviation, 0.25):
+            raise InputError(
+                f"{name} has intensities around {median:.3g}, and the model learnt from ones "
+                f"around {np.sinh(mean):.3g}. Rescale them, or fine-tune it on scans like this."
+            )
+
     def _encode(self, name: str, crop: Crop, scene: Scene) -> np.ndarray:
         stored = crop.points["xyz" if name in POSITIONS else name]
         values = stored.astype(np.float32).reshape(len(stored), -1)
@@ -75,6 +89,10 @@ class Inputs:
             case "returns":
                 return np.concatenate([values, values[:, :1] >= values[:, 1:]], axis=1)
         return values
+
+
+def width_of(name: str) -> int:
+    return 3 if name in (*_AS_THEY_ARE, "returns") else 1
 
 
 def _lowest(xyz: np.ndarray) -> np.ndarray:

@@ -1,12 +1,13 @@
 """Where a detector's weights start, and which of them should then move slowly."""
 
+from pathlib import Path
 from typing import Any
 
 from pointflow.config.detection2d import Detection2dExperiment
 from pointflow.config.experiments import Experiment
 from pointflow.config.training import ParameterGroup
 from pointflow.errors import InputError
-from pointflow.records import Facts
+from pointflow.records import Facts, ModelCard
 from pointflow.storage import file_digest, json_digest
 
 _SLOW = 0.1
@@ -20,6 +21,8 @@ def checkpoint_facts(experiment: Detection2dExperiment, classes: list[str]) -> F
     """With these, the model folder opens once the checkpoint is gone."""
     if not (checkpoint := experiment.checkpoint):
         return {}
+    if experiment.start_from:
+        return {"architecture": ModelCard.read(Path(experiment.start_from)).facts["architecture"]}
     # Here, since the model's package imports timm, which takes seconds.
     from pointflow.models.deformable_detr.checkpoint import describe
     from pointflow.models.hub import CONFIG, WEIGHTS, checkpoint_file

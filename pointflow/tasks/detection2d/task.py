@@ -20,7 +20,7 @@ from pointflow.data.shards import Shards
 from pointflow.data.splits import hold_out_groups
 from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics
-from pointflow.tasks.detecting import Detecting, check_score
+from pointflow.tasks.detecting import check_score
 from pointflow.tasks.detection2d import starting
 from pointflow.tasks.detection2d.batches import Images, model_inputs
 from pointflow.tasks.detection2d.detections import MOST_SCORED, Detections, Found, detect
@@ -29,13 +29,14 @@ from pointflow.tasks.detection2d.pictures import side_by_side
 from pointflow.tasks.detection2d.results_file import results_name, results_text
 from pointflow.tasks.detection2d.scores import Outcome, Scores
 from pointflow.tasks.figures import Bars, Figure, Gallery, Tradeoff
+from pointflow.tasks.labelling import Labelling
 from pointflow.tasks.task import Tally, Term, Weights
 
 _PICTURED = 6
 _THRESHOLD = 0.3  # for showing detections, where no validation images have chosen one
 
 
-class Detection2d(Detecting):
+class Detection2d(Labelling):
     headline = "ap"
     experiment: Detection2dExperiment
 
@@ -78,12 +79,9 @@ class Detection2d(Detecting):
         else:
             super().start(model)
 
-    def model_with_another_class(self) -> nn.Module:
-        return self.build_model(classes=len(self.classes) + 1)
-
     def check_untrained(self, unknown: list[str]) -> None:
         if unknown == self.classes:
-            raise starting.nothing_known(str(self.experiment.parent), self.experiment, self.classes)
+            raise starting.nothing_known(str(self.experiment.origin), self.experiment, self.classes)
 
     def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
         super().inherit(model, weights, parent)

@@ -18,7 +18,7 @@ from pointflow.models.projection import Projector
 from pointflow.records import Facts, Metrics
 from pointflow.tasks.classification import rows_of, shape_for, split_rows
 from pointflow.tasks.figures import Figure
-from pointflow.tasks.labelling import load_fitting
+from pointflow.tasks.inheriting import load_fitting
 from pointflow.tasks.task import Tally, Task, Term, Trial, Weights
 from pointflow.tasks.zero_shot import scores, tuning
 from pointflow.tasks.zero_shot.candidates import Candidates
