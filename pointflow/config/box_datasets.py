@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from pointflow.config.settings import Settings
+from pointflow.config.settings import Fraction, Settings
 
 
 def _distinct(names: list[str]) -> list[str]:
@@ -14,9 +14,12 @@ def _distinct(names: list[str]) -> list[str]:
     return names
 
 
+_Classes = Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)]
+
+
 class SunRgbdSettings(Settings):
     boxes: Literal["v1", "v2"] = "v1"
-    classes: Annotated[list[str], Field(min_length=1), AfterValidator(_distinct)] | None = None
+    classes: _Classes | None = None
     skip_missing: bool = False
 
 
@@ -26,3 +29,6 @@ class ScanNetBoxSettings(Settings):
 
 class RgbdSettings(Settings):
     """A user's own frames."""
+
+    classes: _Classes | None = None
+    test_fraction: Fraction = 0.2

@@ -55,7 +55,7 @@ class DetectionEvaluation(EvaluateSettings):
 class Detection3dExperiment(Experiment):
     implementation = Component("pointflow.tasks.detection3d:Detection3d")
     model_arguments = ("classes", "features", "templates", "upright")
-    formats = ("sunrgbd", "scannet_boxes")
+    formats = ("sunrgbd", "rgbd", "scannet_boxes")
     input_sections = ("sampling",)
 
     task: str = "detection3d"

@@ -2,6 +2,8 @@
 
 import numpy as np
 
+UNNAMED = "Boxes left out for a name that is not in `classes`"
+
 _THINNEST = 0.001  # metres
 
 

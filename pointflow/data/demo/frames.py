@@ -8,9 +8,9 @@ from PIL import Image
 from scipy.io import savemat
 
 from pointflow.config.datasets import GeneratedSettings
-from pointflow.data.datasets.sunrgbd.conventions import AXES
 from pointflow.data.datasets.sunrgbd.official import FRAMES, METADATA, SPLIT
 from pointflow.data.demo.rendering import CLASSES, View, random_view
+from pointflow.data.frames.axes import VIEW_ALONG_Y
 
 # No real sensor has this name, which is how the reader knows that published sizes do not apply.
 _SENSOR = "generated"
@@ -42,14 +42,14 @@ def _write_frame(root: Path, name: str, view: View) -> dict[str, Any]:
     millimetres = (1000 * view.depth).round().astype(np.uint16)
     Image.fromarray((millimetres << 3) | (millimetres >> 13)).save(folder / depth, compress_level=1)
     intrinsics = np.array([[camera.fx, 0, camera.cx + 1], [0, camera.fy, camera.cy + 1], [0, 0, 1]])
-    extrinsics = np.column_stack([AXES.T @ camera.rotation, np.zeros(3)])
+    extrinsics = np.column_stack([VIEW_ALONG_Y.T @ camera.rotation, np.zeros(3)])
     np.savetxt(folder / "intrinsics.txt", intrinsics, "%f")
     np.savetxt(folder / "extrinsics" / f"{folder.name}.txt", extrinsics, "%f")
     boxes = [_describe(*each) for each in zip(view.boxes.tolist(), view.labels, strict=True)]
     return {
         "sequenceName": name,
         "groundtruth3DBB": _structs(boxes),
-        "Rtilt": camera.rotation @ AXES.T,
+        "Rtilt": camera.rotation @ VIEW_ALONG_Y.T,
         "K": intrinsics,
         "depthpath": f"/{name}/{depth}",
         "rgbpath": f"/{name}/{image}",

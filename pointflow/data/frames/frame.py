@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from PIL import Image
 
+from pointflow.data.frames.axes import Axes
 from pointflow.data.frames.camera import Camera
 from pointflow.data.shards import Row
 
@@ -26,6 +27,10 @@ class Frame:
     """(K, 7) float32: the centre, the full sizes with the first along the heading, and the yaw."""
     labels: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
     """(K,) int64."""
+    names: list[str] | None = None
+    """Each box's class, if a user's file gave it boxes. Shards do not keep them."""
+    axes: Axes = field(default_factory=Axes)
+    """Those in which the user writes boxes. Shards do not keep them."""
 
     @cached_property
     def colour(self) -> np.ndarray:

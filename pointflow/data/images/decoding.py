@@ -25,7 +25,7 @@ class Header(NamedTuple):
 
 def check(data: bytes, name: str) -> Header:
     """Reads a file to its end, so that a cut one is found now and not during training."""
-    with _opened(data, name) as image:
+    with opened(data, name) as image:
         size, mode = image.size, image.mode
         image.draft(None, (1, 1))  # a JPEG then decodes at an eighth of its size
         image.load()
@@ -35,7 +35,7 @@ def check(data: bytes, name: str) -> Header:
 
 def decode(data: bytes, name: str, turn: bool) -> Image.Image:
     """`turn` applies the file's EXIF orientation."""
-    with _opened(data, name) as image:
+    with opened(data, name) as image:
         image.load()
         return to_rgb(ImageOps.exif_transpose(image) if turn else image)
 
@@ -62,7 +62,7 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 
 @contextmanager
-def _opened(data: bytes, name: str) -> Iterator[Image.Image]:
+def opened(data: bytes, name: str) -> Iterator[Image.Image]:
     try:
         yield Image.open(io.BytesIO(data), formats=_FORMATS)
     except Image.UnidentifiedImageError:

@@ -14,12 +14,12 @@ from torch import nn
 
 from pointflow.config.detection3d import Detection3dExperiment
 from pointflow.config.experiments import Experiment
-from pointflow.data.datasets.sunrgbd import read_frame
 from pointflow.data.detection.augment import augment
 from pointflow.data.detection.batches import Scenes, collate, feature_width
 from pointflow.data.detection.inputs import to_scene
 from pointflow.data.detection.samples import Sample, Scene, draw, read_scene, view_size
 from pointflow.data.frames.frame import Frame
+from pointflow.data.frames.reading import read_frame
 from pointflow.data.shards import Shards
 from pointflow.data.splits import hold_out_groups
 from pointflow.errors import InputError
@@ -51,7 +51,7 @@ _CONFIDENT = 0.5
 class Prediction:
     """The objects, most confident first."""
 
-    boxes: np.ndarray  # (K, 7) float64, on the input's axes
+    boxes: np.ndarray  # (K, 7) float64, in the cloud's axes, or those of the frame's own boxes
     labels: list[str]
     confidence: np.ndarray
 
@@ -210,12 +210,12 @@ class Detection3d(Detecting):
 
     def read(self, source: Any, as_cloud: Callable[[Any], Any]) -> Any:
         if isinstance(source, str | PathLike):
-            if Path(source).is_dir():
-                return read_frame(Path(source))
+            if Path(source).is_dir() or Path(source).suffix.lower() == ".json":
+                return read_frame(Path(source), boxes=False)
             if self.experiment.uses_images or not Path(source).exists():
                 cloud = "" if self.experiment.uses_images else " or a point file"
                 raise InputError(
-                    f"{source} is not a frame's folder{cloud}, which this model takes."
+                    f"{source} is not a frame's JSON file or folder{cloud}, which this model takes."
                 )
         return source if isinstance(source, Frame) else as_cloud(source)
 
@@ -228,7 +228,7 @@ class Detection3d(Detecting):
         confidence: float = _CONFIDENT,
     ) -> Prediction:
         check_score("confidence", confidence)
-        scene, origin = to_scene(sample, name, self.experiment, np.max(self.facts["templates"]))
+        scene, axes = to_scene(sample, name, self.experiment, np.max(self.facts["templates"]))
         batch = collate([self._draw(scene, np.random.default_rng(0))], self.experiment.sampling).to(
             device
         )
@@ -237,7 +237,7 @@ class Detection3d(Detecting):
         settings = settings.model_copy(update={"confidence": min(confidence, settings.confidence)})
         objects = found.confident(found.survivors(settings, batch.xyz), 0, confidence)
         labels = [self.classes[label] for label in objects.labels]
-        return Prediction(objects.boxes + np.pad(origin, (0, 4)), labels, objects.confidence)
+        return Prediction(axes.to_user(objects.boxes), labels, objects.confidence)
 
     def _draw(self, scene: Scene, random: np.random.Generator) -> Sample:
         return draw(scene, self.experiment.sampling, self.experiment.uses_images, random)

@@ -10,7 +10,7 @@ import numpy as np
 
 from pointflow.config.box_datasets import SunRgbdSettings
 from pointflow.data.datasets import Dataset, Source, Survey
-from pointflow.data.datasets.box_faults import box_fault
+from pointflow.data.datasets.box_faults import UNNAMED, box_fault
 from pointflow.data.datasets.sunrgbd.extracted import LISTS, Extracted
 from pointflow.data.datasets.sunrgbd.frame_folder import read_frame
 from pointflow.data.datasets.sunrgbd.layout import Layout
@@ -36,7 +36,6 @@ SIZE_TEMPLATES = {
     "bathtub": [0.765840, 1.398258, 0.472728],
 }
 
-_UNNAMED = "Boxes left out for a name that is not in `classes`"
 _NAMED = 5  # of the missing frames, in a message
 
 
@@ -91,7 +90,7 @@ class SunRgbd(Dataset):
             return [*repairs, Repair(what, source.name)]
         kept = []
         for index, (name, box) in enumerate(zip(names, frame.boxes, strict=True)):
-            if fault := (box_fault(box, source.split) if name in self.classes else _UNNAMED):
+            if fault := (box_fault(box, source.split) if name in self.classes else UNNAMED):
                 repairs.append(Repair(fault, f"{source.name} (`{name}`)"))
             else:
                 kept.append(index)

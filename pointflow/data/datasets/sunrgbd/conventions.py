@@ -2,12 +2,10 @@
 
 import numpy as np
 
+from pointflow.data.frames.axes import VIEW_ALONG_Y
 from pointflow.data.frames.camera import Camera
 
 FARTHEST = 8.0  # metres; the toolbox moves farther readings to here
-
-# From the camera's axes to x right, y along the view and z up: what `Rtilt` then turns upright.
-AXES = np.array([[1.0, 0, 0], [0, 0, 1], [0, -1, 0]])
 
 
 def to_metres(stored: np.ndarray) -> np.ndarray:
@@ -26,7 +24,7 @@ def to_camera(intrinsics: np.ndarray, tilt: np.ndarray) -> Camera:
         raise ValueError("the intrinsics are not the rows (fx, 0, cx), (0, fy, cy) and (0, 0, 1)")
     if not (np.isfinite(tilt).all() and 0.5 < abs(np.linalg.det(tilt)) < 2):
         raise ValueError("the camera's tilt is not a rotation")
-    return Camera(fx, fy, cx - 1, cy - 1, tilt @ AXES)
+    return Camera(fx, fy, cx - 1, cy - 1, tilt @ VIEW_ALONG_Y)
 
 
 def to_boxes(stored: np.ndarray) -> np.ndarray:

@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image
 
 from pointflow.data.datasets.sunrgbd import files
-from pointflow.data.datasets.sunrgbd.conventions import AXES, to_boxes, to_camera, to_metres
+from pointflow.data.datasets.sunrgbd.conventions import to_boxes, to_camera, to_metres
+from pointflow.data.frames.axes import VIEW_ALONG_Y
 from pointflow.data.frames.camera import Camera
 from pointflow.data.frames.frame import Frame
 from pointflow.errors import InputError
@@ -76,4 +77,4 @@ def _read_camera(folder: Path) -> Camera:
     with files.reading(file := folder / "intrinsics.txt"):
         intrinsics = files.read_numbers(file, 9)
     with files.reading(folder):
-        return to_camera(intrinsics, AXES @ rotation @ AXES.T)
+        return to_camera(intrinsics, VIEW_ALONG_Y @ rotation @ VIEW_ALONG_Y.T)
