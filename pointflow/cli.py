@@ -4,12 +4,12 @@ import os
 import signal
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from pointflow.errors import InputError
-from pointflow.runtime.process import spin_briefly
+from pointflow.runtime.process import keep_to_allocation, spin_briefly
 
 if TYPE_CHECKING:
     from pointflow.config.project import Project
@@ -99,8 +99,26 @@ def predict(
     model: Annotated[Path, typer.Argument(help="A model folder, e.g. runs/first/model.")],
     inputs: Annotated[list[Path], typer.Argument(help="Files, or folders of them.")],
     out: Annotated[Path, typer.Option(help="The folder to write to.")],
+    confidence: Annotated[
+        float | None, typer.Option(min=0, max=1, help="The least, of a box that is kept.")
+    ] = None,
+    classes: Annotated[
+        list[str] | None, typer.Option("--class", help="A zero-shot candidate. Give it for each.")
+    ] = None,
+    vectors: Annotated[Path | None, typer.Option(help="Word vectors, for new candidates.")] = None,
+    seed: Annotated[int | None, typer.Option(help="Which of the model's. Else its first.")] = None,
+    allow: Annotated[
+        list[str] | None, typer.Option(help="A package.module:Class that the model may import.")
+    ] = None,
+    workers: Annotated[int | None, typer.Option(min=1, max=1024, help="Ray workers.")] = None,
 ) -> None:
     """Label your own files with a trained model."""
+    from pointflow.stages.predict import predict
+
+    given = {"confidence": confidence, "classes": classes, "vectors": vectors and str(vectors)}
+    options: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    project = _project() if Path("params.yaml").exists() and Path("dvc.yaml").exists() else None
+    predict(project, model, inputs, out, seed, allow or (), workers or "auto", **options)
 
 
 @app.command()
@@ -131,7 +149,7 @@ def view(
 
 @app.command()
 def restore(
-    run: Annotated[str, typer.Argument(help="Its id in MLflow.")],
+    run: Annotated[str, typer.Argument(help="Its id or its name in MLflow.")],
     folder: Annotated[Path, typer.Argument(help="A new folder.")],
 ) -> None:
     """Bring back the code, the settings and the data that made a run."""
@@ -160,6 +178,21 @@ def ui(
 
 
 @app.command()
+def node(
+    host: Annotated[str, typer.Argument(help="This machine's address on the cluster's network.")],
+    join: Annotated[
+        str | None, typer.Option(help="The head's HOST:PORT. Without it, be the head.")
+    ] = None,
+    port: Annotated[int, typer.Option(min=1, max=65535, help="The head's.")] = 6379,
+    cpus: Annotated[int | None, typer.Option(min=0, help="0 takes no work.")] = None,
+) -> None:
+    """Run a node of a Ray cluster, behind a token, until it is stopped."""
+    from pointflow.runtime.ray_session import run_node
+
+    run_node(host, join, port, cpus)
+
+
+@app.command()
 def doctor() -> None:
     """List devices and versions, and check each kernel on this machine."""
     from pointflow.stages.doctor import doctor
@@ -177,6 +210,7 @@ def main() -> None:
     # Unwind as Ctrl-C does, so that Ray stops and partial outputs are cleared.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     spin_briefly()
+    keep_to_allocation()
     try:
         app(prog_name="pointflow")
     except (InputError, OSError) as error:

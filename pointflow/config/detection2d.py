@@ -90,6 +90,7 @@ class Detection2dEvaluation(EvaluateSettings):
 class Detection2dExperiment(Experiment):
     implementation = Component("pointflow.tasks.detection2d:Detection2d")
     model_arguments = ("classes",)
+    takes = "images"
     formats = ("coco",)
     input_sections = ("resize",)
 

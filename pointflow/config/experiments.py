@@ -36,6 +36,7 @@ class Experiment(Settings):
     implementation: ClassVar[Component]
     model_arguments: ClassVar[tuple[str, ...]]  # what the task passes to a model's constructor
     formats: ClassVar[tuple[str, ...]]  # of the datasets that it can learn from
+    takes: ClassVar[str] = "clouds"  # or "frames", or "images": what `predict` looks for
     smallest_batch: ClassVar[int] = 1
     input_sections: ClassVar[tuple[str, ...]] = ()  # they shape its inputs, so follow-ups inherit
 

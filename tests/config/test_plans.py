@@ -56,7 +56,7 @@ def test_a_source_edit_reaches_only_the_stages_that_use_it(planner):
         "ops/fused/cpu/maximising.py": retrained(),
         "ops/knn/cpu.py": retrained(),
         "models/layers.py": retrained(),
-        "training/stepping.py": retrained(),
+        "training/stepping.py": {each for each in retrained() if each.startswith("train/")},
         "data/augment.py": retrained(),
         "data/formats/off.py": {"generate/furniture", "ingest/furniture"},
         "data/demo/furniture.py": {"generate/furniture"},

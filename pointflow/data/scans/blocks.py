@@ -1,7 +1,7 @@
 """Cuts a scan of any size into blocks that fit in memory, each with a margin of its neighbours."""
 
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
@@ -35,7 +35,7 @@ class Block:
 
 def blocks(
     runs: Iterable["Cloud"], scratch: Path, margin: float, most_points: int = BLOCK_POINTS
-) -> Iterator[Block]:
+) -> Generator[Block, None, None]:
     """A scan that fits in one block comes back as it is, and so does a mesh.
 
     A larger one waits in a temporary folder within `scratch`. Its points that have no place, by a

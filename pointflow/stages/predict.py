@@ -1,0 +1,119 @@
+"""Labels the user's own files with a saved model."""
+
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from pointflow.config.experiments import Workers
+from pointflow.config.project import Project
+from pointflow.data import formats
+from pointflow.errors import InputError
+from pointflow.prediction.files import Labeller, Work
+from pointflow.prediction.inputs import Input, document_name, find_inputs
+from pointflow.prediction.ledger import Ledger, Summary
+from pointflow.runtime.parallel import parallel_map
+from pointflow.runtime.process import keep_freed_memory
+from pointflow.stages.display import progress_bar, say
+from pointflow.storage import json_digest
+from pointflow.tasks.segmentation import Segmentation
+
+_LISTED = 20  # files, after which only totals and faults are shown
+
+
+def predict(
+    project: Project | None,
+    model: Path,
+    paths: Sequence[Path],
+    out: Path,
+    seed: int | None = None,
+    allow: Sequence[str] = (),
+    workers: Workers = "auto",
+    **options: Any,
+) -> None:
+    keep_freed_memory()
+    labeller = Labeller(model, seed, tuple(allow), options)
+    predictor = labeller.predictor
+    if "confidence" in options and "threshold" in predictor.options:
+        options["threshold"] = options.pop("confidence")
+    predictor.check_options(options)
+    inputs = _inputs(labeller, paths, out)
+
+    ledger = Ledger(out, json_digest([predictor.run.weights_sha256, predictor.card.facts, options]))
+    with FileLock(ledger.folder / "lock"):
+        ledger.clear_workplaces()
+        summaries = {item: found for item in inputs if (found := ledger.finished(item))}
+        if summaries:
+            say(f"Labelled already: {len(summaries):,} of {len(inputs):,}.")
+        waiting = [item for item in inputs if item not in summaries]
+        try:
+            outcomes = _label(project, labeller, ledger, waiting, workers)
+        finally:
+            ledger.clear_workplaces()
+    summaries |= {item: each for item, each in outcomes.items() if isinstance(each, Summary)}
+
+    if len(inputs) > 1 and summaries:
+        totals = sum((Counter(each.counts) for each in summaries.values()), Counter())
+        say(f"In all: {_listed(totals)}")
+    if faults := [each for each in outcomes.values() if isinstance(each, str)]:
+        heading = [f"{len(faults):,} of {len(inputs):,} inputs were not labelled."]
+        raise InputError("\n".join(heading * (len(inputs) > 1) + faults))
+    say(f"Labelled: {out / inputs[0].output if len(inputs) == 1 else out}")
+
+
+def _inputs(labeller: Labeller, paths: Sequence[Path], out: Path) -> list[Input]:
+    """Once it is clear that each one's output can hold the model's codes."""
+    task = labeller.predictor.task
+    if out.exists() and not out.is_dir():
+        raise InputError(f"{out} is a file. Name a folder with --out.")
+    name_output = formats.labelled_name if isinstance(task, Segmentation) else document_name
+    inputs, skipped = find_inputs(paths, task.experiment.takes, out, name_output)
+    if isinstance(task, Segmentation):
+        for item in inputs:
+            formats.check_codes(item.path, list(task.names))
+    if skipped:
+        say(f"Skipped {len(skipped):,} of other types, such as {skipped[0]}.")
+    return inputs
+
+
+def _label(
+    project: Project | None,
+    labeller: Labeller,
+    ledger: Ledger,
+    inputs: list[Input],
+    workers: Workers,
+) -> dict[Input, Summary | str]:
+    works = [Work(item.path, ledger.workplace(item) / item.output.name) for item in inputs]
+    sizes = [1 + item.path.stat().st_size for item in inputs]
+    outcomes: dict[Input, Summary | str] = {}
+    done, total = 0, sum(sizes)
+    with progress_bar("Labelling") as bar:
+
+        def on_progress(share: float) -> None:
+            bar.update(done + int(share * sizes[len(outcomes)]), total)
+
+        labeller = replace(labeller, on_progress=on_progress)
+        with closing(parallel_map(project, labeller, works, sizes, workers)) as results:
+            for item, size, outcome in zip(inputs, sizes, results, strict=True):
+                outcomes[item] = outcome
+                bar.update(done := done + size, total)
+                if isinstance(outcome, Summary):
+                    ledger.accept(item, outcome)
+                    _show(item, outcome, len(inputs))
+    return outcomes
+
+
+def _show(item: Input, summary: Summary, among: int) -> None:
+    if among <= _LISTED:
+        sure = f" ({summary.confidence:.0%})" if summary.confidence else ""
+        say(f"{item.path}: {summary.label + sure or _listed(Counter(summary.counts))}")
+    for note in summary.notes:
+        say(f"  {note}")
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.most_common()) or "nothing found"
