@@ -194,7 +194,7 @@ def to_points(rows: Tensor, offsets: Tensor) -> Tensor:
 
 def max_over_clouds(layers: MLP, features: Tensor, offsets: Tensor) -> Tensor:
     """Each cloud's maximum of `layers(features)`: (N, C_in) -> (B, C_out)."""
-    if not layers or len(features) == 1 or not fused.suits(features, layers):
+    if not layers or not fused.suits(features, layers):
         return pool(layers(features), offsets, "max")
     # The kernels take groups of one size, so each cloud is cut into pieces.
     sizes = offsets.diff()
@@ -208,7 +208,8 @@ def max_over_clouds(layers: MLP, features: Tensor, offsets: Tensor) -> Tensor:
         indices[indices >= offsets[1:].repeat_interleave(pieces)[:, None]] = -1
         indices = indices.to(features.device, non_blocking=True)
         counts = (indices >= 0).float()
-    return pool(fused.max_mlp(layers, features, counts, indices), piece_offsets, "max")
+    with tolerating_one_row(layers, len(features)):
+        return pool(fused.max_mlp(layers, features, counts, indices), piece_offsets, "max")
 
 
 def _tall_max(clouds: Tensor) -> Tensor:

@@ -1,14 +1,13 @@
-"""BatchNorm over all workers' rows. Unlike torch's SyncBatchNorm, it also runs on CPUs."""
+"""BatchNorm over all workers' rows. Unlike torch's, it runs on CPUs and in fused layers."""
 
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from pointflow.config.settings import wrong_setting
-from pointflow.ops.fused.norms import as_tensor, wide
+from pointflow.ops.fused.norms import SharingNorm, as_tensor, wide
 
 
 def synchronise_norms(model: nn.Module) -> None:
@@ -24,7 +23,7 @@ def synchronise_norms(model: nn.Module) -> None:
             module.__class__ = SyncedNorm
 
 
-class SyncedNorm(_BatchNorm):
+class SyncedNorm(SharingNorm):
     """In training, all workers must run the same norms in the same order, on any number of rows."""
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -36,17 +35,20 @@ class SyncedNorm(_BatchNorm):
         # Squares are taken about this worker's mean, and moved to a shared origin in float64.
         origin = values.detach().sum(axes, keepdim=True) / max(rows, 1)
         values, pivot = values - origin, origin.flatten().double()
-        count = torch.full_like(pivot, rows)
-        deviation, spread = values.sum(axes).double(), values.square().sum(axes).double()
-        own = [count, count * pivot + deviation, spread + pivot * (2 * deviation + count * pivot)]
-        total, sums, squares = _TeamSum.apply(torch.stack(own))
-
-        mean = sums / total
-        moments = torch.stack([mean, (squares / total - mean.square()).clamp(min=0)])
-        centre, scale, shift = as_tensor(self, moments, None, total)
+        drift, squares = (each.sum(axes).double() / max(rows, 1) for each in (values, values**2))
+        moments = torch.stack([pivot + drift, squares - drift**2])
+        centre, scale, shift = as_tensor(self, moments, None, pivot.new_full((), rows))
         shift = shift + (pivot - centre) * scale
         shift, scale = (each.to(values.dtype).view_as(origin) for each in (shift, scale))
         return torch.addcmul(shift, values, scale).to(inputs.dtype)
+
+    def shared(self, moments: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = moments.double()
+        powers = torch.stack([torch.ones_like(mean), mean, variance.addcmul(mean, mean)])
+        total, sums, squares = _TeamSum.apply(total * powers)
+        mean = sums / total
+        variance = (squares / total - mean**2).clamp(min=0)
+        return torch.stack([mean, variance]).to(moments.dtype), total
 
     def _check_input_dim(self, inputs: Tensor) -> None:
         """Any number of dimensions will do."""

@@ -40,7 +40,13 @@ class Team:
             return model
         if sync_norm:
             synchronise_norms(model)
-        return DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=True)
+        # With `device_ids`, it would move the batch's offsets to the GPU.
+        return DistributedDataParallel(
+            model,
+            broadcast_buffers=False,
+            find_unused_parameters=True,  # a user's model may skip a branch
+            gradient_as_bucket_view=True,
+        )
 
     def follow_leader(self, model: nn.Module) -> None:
         """Gives everyone the leader's running statistics, which are the ones that get saved."""

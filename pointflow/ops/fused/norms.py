@@ -4,16 +4,27 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.modules.batchnorm import _BatchNorm
 
 from pointflow.ops.fused.passes import has_kernels
 
+
+class SharingNorm(_BatchNorm):
+    """A BatchNorm whose statistics also cover rows that lie elsewhere."""
+
+    def shared(self, moments: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
+        """The (2, C) moments and the number of the rows here -> those of all rows."""
+        raise NotImplementedError
+
+
 _KNOWN = (nn.Linear, nn.BatchNorm1d, nn.ReLU)
+_FAMILIES = (nn.Sequential, SharingNorm)
 
 
 def suits(features: Tensor, *layers: nn.Module) -> bool:
-    """Whether kernels can stand in for these layers. They cannot for SyncBatchNorm, say."""
+    """Whether kernels can stand in for these layers. They cannot for torch's SyncBatchNorm."""
     parts = [part for layer in layers for part in layer.modules()]
-    plain = all(type(part) in _KNOWN or isinstance(part, nn.Sequential) for part in parts)
+    plain = all(type(part) in _KNOWN or isinstance(part, _FAMILIES) for part in parts)
     return plain and has_kernels(features)
 
 
@@ -28,6 +39,8 @@ def as_tensor(norm: Any, moments: Tensor | None, bias: Tensor | None, total: Ten
     In training this takes the rows' `moments`, and updates the running statistics.
     """
     if norm.training and moments is not None:
+        if isinstance(norm, SharingNorm):
+            moments, total = norm.shared(moments, total)
         centre, variance = moments
         _track(norm, centre if bias is None else centre + bias, variance, total)
         # The mean cancels the bias. Its gradient is zero rather than missing, as the optimiser
