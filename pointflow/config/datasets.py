@@ -48,13 +48,21 @@ class SceneSettings(Settings):
         return list(dict.fromkeys(features))
 
 
+METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "us_ft": 1200 / 3937}
+
+
 class ScanFolderSettings(SceneSettings):
     unit: Literal["m", "cm", "mm", "ft", "us_ft"] | None = None
     label: str | None = None
     classes: dict[str, int | Annotated[list[int], Field(min_length=1)]] | None = None
-    ignore: list[int] = []
+    ignore: list[int] | Literal["others"] = []
     features: list[str] | None = None
     test_fraction: Fraction = 0.2
+    most_points: PositiveInt | None = None
+
+    @property
+    def ignored(self) -> list[int]:
+        return [] if self.ignore == "others" else self.ignore
 
     @property
     def codes(self) -> dict[str, list[int]]:
@@ -65,7 +73,9 @@ class ScanFolderSettings(SceneSettings):
 
     @model_validator(mode="after")
     def _check_codes(self) -> Self:
-        owners = dict.fromkeys(self.ignore, "ignore")
+        if self.ignore == "others" and not self.classes:
+            raise ValueError("`ignore: others` means the codes in no class, so it needs `classes`.")
+        owners = dict.fromkeys(self.ignored, "ignore")
         for name, codes in self.codes.items():
             for code in codes:
                 if (owner := owners.setdefault(code, f"classes.{name}")) != f"classes.{name}":

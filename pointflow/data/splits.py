@@ -16,6 +16,11 @@ _AREAS = 16
 _TILE_SAMPLE = 64
 
 
+def lot(name: str, purpose: str) -> bytes:
+    """A key that sorts names into a random order, and another for each purpose."""
+    return hashlib.sha256(f"{purpose}/{name}".encode()).digest()
+
+
 def hold_out(
     names: Sequence[str], classes: Iterable[Hashable], fraction: float, purpose: str
 ) -> np.ndarray:
@@ -29,9 +34,7 @@ def hold_out(
         members[label].append(index)
     held = np.zeros(len(names), bool)
     for indices in members.values() if fraction else ():
-        indices.sort(
-            key=lambda index: hashlib.sha256(f"{purpose}/{names[index]}".encode()).digest()
-        )
+        indices.sort(key=lambda index: lot(names[index], purpose))
         count = min(max(1, round(fraction * len(indices))), len(indices) - 1)
         held[indices[:count]] = True
     return held

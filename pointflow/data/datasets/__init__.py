@@ -41,3 +41,7 @@ class Dataset(ABC):
     @abstractmethod
     def rows(self, source: Source) -> Iterable[Row | Repair]:
         """Reads one source, and says what it mended. This may run in another process."""
+
+    def companions(self, source: Source) -> list[Path] | None:
+        """What `rows` reads besides `source.path`. None is every file that is no source."""
+        return None

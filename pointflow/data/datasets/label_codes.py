@@ -1,19 +1,17 @@
 """The label codes in a user's own scans, and the classes that they stand for."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from pointflow.config.datasets import ScanFolderSettings
+from pointflow.data import formats
 from pointflow.data.formats import Cloud
+from pointflow.data.repairs import Repair
 from pointflow.data.scans.features import field, listing
 from pointflow.errors import InputError
 
-_USUAL_FIELDS = (
-    *("classification", "label", "labels", "class", "classes", "class_id", "category"),
-    *("semantic", "semantic_label", "sem_class", "segment"),
-)
 _ASPRS = {
     1: "unclassified",
     2: "ground",
@@ -41,11 +39,11 @@ _CONVINCING = 10  # points for each code, on average
 
 
 class LabelCodes:
-    """One file's label field."""
+    """The label field `name` of a file, or of a run of its points."""
 
-    def __init__(self, cloud: Cloud, path: Path, settings: ScanFolderSettings) -> None:
-        self.path = path
-        self.name = _field_name(cloud, path, settings.label)
+    def __init__(self, cloud: Cloud, path: Path, name: str, settings: ScanFolderSettings) -> None:
+        self.cloud, self.path, self.name = cloud, path, name
+        self._ignores_others = settings.ignore == "others"
         self.is_asprs = self.name == "classification" and (
             path.suffix.lower() in (".las", ".laz") or field(cloud, "return_number") is not None
         )
@@ -66,22 +64,22 @@ class LabelCodes:
         if (withheld := field(cloud, "withheld")) is not None:
             self._counted &= withheld == 0
         named = {code for codes in settings.codes.values() for code in codes}
-        unlabelled = {*settings.ignore, *(_ASPRS_UNLABELLED if self.is_asprs else ())}
-        self.present = [
-            code
-            for code in self._distinct()
+        unlabelled = {*settings.ignored, *(_ASPRS_UNLABELLED if self.is_asprs else ())}
+        self.present = {  # how many points have each code
+            code: count
+            for code, count in self._count().items()
             if code in named or (code >= 0 and code not in unlabelled)
-        ]
+        }
 
-    def _distinct(self) -> list[int]:
-        codes = np.unique(self._codes[self._counted])
+    def _count(self) -> dict[int, int]:
+        codes, counts = np.unique(self._codes[self._counted], return_counts=True)
         if len(codes) > _MOST_CLASSES or (codes % 1).any():
             raise InputError(
                 f"{self.path}: `{self.name}` does not look like class codes, having {len(codes):,} "
                 f"values from {codes[0]:g} to {codes[-1]:g}. Set the dataset's `label` to a field "
                 f"of whole numbers, with at most {_MOST_CLASSES:,} different ones."
             )
-        return [int(code) for code in codes]
+        return {int(code): int(count) for code, count in zip(codes, counts, strict=True)}
 
     def decide(self, values: np.ndarray) -> bool:
         """Whether all points of a code have the same `values`, as in a file painted by class."""
@@ -91,20 +89,34 @@ class LabelCodes:
         convincing = len(first) > 1 and len(some) >= _CONVINCING * len(first)
         return convincing and np.array_equal(values, values[first][inverse])
 
-    def to_classes(self, classes: dict[str, list[int]]) -> np.ndarray:
+    def to_classes(self, classes: dict[str, list[int]], repairs: list[Repair]) -> np.ndarray:
         """(N,) int16 indices into `classes`, and -1 for the unlabelled."""
         indices = {code: index for index, codes in enumerate(classes.values()) for code in codes}
-        if unknown := [code for code in self.present if code not in indices]:
-            count = np.isin(self._codes, unknown).sum()
+        unknown = [code for code in self.present if code not in indices]
+        if unknown and not self._ignores_others:
+            count = sum(self.present[code] for code in unknown)
             raise InputError(
                 f"{self.path}: {count:,} points have a `{self.name}` that is in no class: "
                 f"{', '.join(map(str, unknown))}. Add each code to the dataset's `classes`, or to "
                 f"its `ignore`, as in `ignore: {unknown}`."
             )
+        for code in unknown:
+            what = f"Points ignored for their code {code}, which is in no class"
+            repairs.append(Repair(what, str(self.path), self.present[code]))
         labels = np.full(len(self._codes), -1, np.int16)
-        for code in self.present:
+        for code in self.present.keys() & indices:
             labels[self._counted & (self._codes == code)] = indices[code]
         return labels
+
+
+def labelled_runs(
+    path: Path, settings: ScanFolderSettings, points: int = 2**20, every: int = 1
+) -> Iterator[LabelCodes]:
+    """The runs of `formats.stream`, all labelled by the same field."""
+    name = (settings.label or "").lower()
+    for run in formats.stream(path, points, every):
+        name = name or _label_field(run, path, formats.stream(path, points, every))
+        yield LabelCodes(run, path, name, settings)
 
 
 def name_classes(codes: Iterable[int], is_asprs: bool) -> dict[str, list[int]]:
@@ -113,12 +125,19 @@ def name_classes(codes: Iterable[int], is_asprs: bool) -> dict[str, list[int]]:
     return {names.get(code, f"class {code}"): [code] for code in sorted(codes)}
 
 
-def _field_name(cloud: Cloud, path: Path, given: str | None) -> str:
-    if given:
-        return given.lower()
-    found = {name: values for name in _USUAL_FIELDS if (values := field(cloud, name)) is not None}
+def usual_fields(cloud: Cloud) -> dict[str, np.ndarray]:
+    fields = {name: field(cloud, name) for name in formats.LABEL_FIELDS}
+    return {name: values for name, values in fields.items() if values is not None}
+
+
+def _label_field(cloud: Cloud, path: Path, runs: Iterable[Cloud]) -> str:
+    """If `cloud` is only a part of its file, the file's `runs` decide between its fields."""
+    found = list(usual_fields(cloud))
+    in_doubt = len(found) > 1 and (formats.count(path) or 0) > len(cloud.xyz)
+    parts = map(usual_fields, runs if in_doubt else [cloud])
     # Every LAS file has a classification, even if its labels are in a field of their own.
-    names = [name for name, values in found.items() if values.any()] or list(found)[-1:]
+    filled = {name for fields in parts for name, values in fields.items() if values.any()}
+    names = [name for name in found if name in filled] or found[-1:]
     if len(names) != 1:
         rivals = " or ".join(names)
         problem = f"could be labelled by {rivals}" if names else "has no label field of numbers"

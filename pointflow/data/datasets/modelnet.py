@@ -49,6 +49,9 @@ class ModelNet(ShapeFolders):
             return [self._resampled_row(source)]
         return super().rows(source)
 
+    def companions(self, source: Source) -> list[Path] | None:
+        return [self.path / "shape_names.txt"] if self.is_hdf5 else []
+
     def _survey_hdf5(self) -> Survey:
         sources = []
         for split in _SPLITS:

@@ -1,33 +1,31 @@
 """A folder of the user's own labelled scans."""
 
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from pointflow.config.datasets import ScanFolderSettings
+from pointflow.config.datasets import METRES, ScanFolderSettings
 from pointflow.data import formats
 from pointflow.data.datasets import Source, Survey
-from pointflow.data.datasets.folders import SPLIT_FOLDERS, walk
-from pointflow.data.datasets.label_codes import LabelCodes, name_classes
+from pointflow.data.datasets.label_codes import labelled_runs, name_classes
+from pointflow.data.datasets.scan_contents import Contents, choose_features, point_bytes
+from pointflow.data.datasets.scan_listing import list_scans
+from pointflow.data.datasets.scan_sampling import Areas, Labelled, draw_sample
 from pointflow.data.datasets.scenes import Scenes
 from pointflow.data.repairs import Repair
-from pointflow.data.scans.features import field, stored_features
+from pointflow.data.scans.blocks import BLOCK_POINTS, Block, blocks
+from pointflow.data.scans.features import only_sources
+from pointflow.data.shards import Row
 from pointflow.data.splits import hold_out, hold_out_areas
 from pointflow.errors import InputError
 
-_METRES = {"m": 1.0, "cm": 0.01, "mm": 0.001, "ft": 0.3048, "us_ft": 1200 / 3937}
 _MANY_SCANS = 10  # With fewer, whole scans would be too coarse a sample to test on.
-
-
-class _Contents(NamedTuple):
-    codes: list[int]
-    label: str
-    is_asprs: bool
-    features: dict[str, bool]  # whether each varies
-    is_painted: bool  # in the colours of its classes
+_MARGIN = 50  # Metres around a block, in which the ground under a building at its edge is found.
 
 
 class ScanFolders(Scenes):
@@ -37,58 +35,42 @@ class ScanFolders(Scenes):
         self.settings = ScanFolderSettings(**options)
         super().__init__(path, self.settings)
         if self.settings.unit:
-            self.facts["unit"] = _METRES[self.settings.unit]
+            self.facts["unit"] = METRES[self.settings.unit]
         self.classes = self.settings.codes
         self.tests_on_areas = False
 
     def survey(self) -> Survey:
-        sources, notes = self._list()
+        sources, notes = self.sources()
+        counts = [formats.count(source.path) for source in sources]
         if not self.classes or self.settings.features is None:
-            notes += self._fill_in_settings(sources)
+            files = {
+                each.name: Contents.of(labelled_runs(each.path, self.settings)) for each in sources
+            }
+            notes += self.fill_in_settings(files)
+            counts = [each.points for each in files.values()]
+        points = None if None in counts else sum(filter(None, counts))
+        if (most := self.settings.most_points) and (points is None or points > most):
+            kept, points = draw_sample(sources, most, len(self.classes), self._labelled)
+            if kept != sources:
+                notes.append(
+                    f"Sampled {points:,} points from {len(kept):,} of {len(sources):,} files, "
+                    "for `most_points`. Scores are of this sample."
+                )
+            sources = kept
+        codes = {name: each[0] for name, each in self.classes.items()}
+        size = points and points * point_bytes(self.features)
+        return replace(self.describe(sources, codes, notes), shard_bytes=size)
+
+    def sources(self) -> tuple[list[Source], list[str]]:
+        """Every file in its split, and notes. None is opened."""
+        sources, notes = list_scans(self.path)
         if self.settings.test_fraction and all(each.split != "test" for each in sources):
             sources, note = self._hold_out(sources)
             notes.append(note)
-        return self.describe(sources, {name: each[0] for name, each in self.classes.items()}, notes)
+        return sources, notes
 
-    def read(self, source: Source, repairs: list[Repair]) -> tuple[formats.Cloud, np.ndarray]:
-        cloud = formats.read(source.path)
-        return cloud, LabelCodes(cloud, source.path, self.settings).to_classes(self.classes)
-
-    def splits(self, source: Source, tiles: int) -> Iterable[str]:
-        if not self.tests_on_areas or source.split != "train":
-            return super().splits(source, tiles)
-        held = hold_out_areas(source.name, tiles, self.settings.test_fraction, "test")
-        return ["test" if out else "train" for out in held]
-
-    def _list(self) -> tuple[list[Source], list[str]]:
-        sources, skipped = [], []
-        for path in walk(self.path):
-            file = path.relative_to(self.path)
-            if file.suffix.lower() not in formats.SUFFIXES:
-                skipped.append(file)
-                continue
-            splits = {SPLIT_FOLDERS.get(folder.lower()) for folder in file.parts[:-1]} - {None}
-            if len(splits) > 1:
-                raise InputError(f"{path} is in the folders of two splits. Move it into one.")
-            sources.append(Source(path, file.as_posix(), next(iter(splits), None) or ""))
-        if not sources:
-            example = f" It holds {skipped[0]}." if skipped else ""
-            raise InputError(
-                f"{self.path} has no scans.{example} Put labelled files there, with one of these "
-                f"suffixes: {' '.join(sorted(formats.SUFFIXES))}"
-            )
-        loose = [each for each in sources if not each.split]
-        if loose and any(each.split == "train" for each in sources):
-            raise InputError(
-                f"{loose[0].path} is in no split, though there is a train folder. "
-                "Move it into a train, val or test folder, or out of the dataset."
-            )
-        notes = [f"Skipped {len(skipped)} that are not scans, such as {f}." for f in skipped[:1]]
-        return [replace(each, split=each.split or "train") for each in sources], notes
-
-    def _fill_in_settings(self, sources: list[Source]) -> list[str]:
-        """Reads every file for the classes and features that the settings leave open."""
-        files = {source.name: self._inspect(source) for source in sources}
+    def fill_in_settings(self, files: Mapping[str, Contents]) -> list[str]:
+        """Chooses the classes and features that the settings leave open, and gives notes."""
         fields = sorted({each.label for each in files.values()})
         notes = [f"Labels are from `{'`, `'.join(fields)}`."]
         if not self.classes:
@@ -102,40 +84,89 @@ class ScanFolders(Scenes):
             listed = ", ".join(f"{name} ({code})" for name, [code] in self.classes.items())
             notes.append(f"Classes: {listed}.")
         if self.settings.features is None:
-            self.features, reasons = _choose_features(files)
+            self.features, reasons = choose_features(files)
             notes += [f"Features: {', '.join(self.features)}.", *reasons]
         return notes
 
-    def _inspect(self, source: Source) -> _Contents:
-        cloud = formats.read(source.path)
-        labels = LabelCodes(cloud, source.path, self.settings)
-        features, colour = stored_features(cloud, labels.values), field(cloud, "colour")
-        is_painted = colour is not None and features.get("colour", False) and labels.decide(colour)
-        return _Contents(labels.present, labels.name, labels.is_asprs, features, is_painted)
+    def read(self, source: Source, repairs: list[Repair]) -> tuple[formats.Cloud, np.ndarray]:
+        [run] = labelled_runs(source.path, self.settings, 2 * BLOCK_POINTS)
+        return run.cloud, run.to_classes(self.classes, repairs)
+
+    def rows(self, source: Source) -> Iterable[Row | Repair]:
+        if isinstance(source, Areas) or (formats.count(source.path) or 0) > BLOCK_POINTS:
+            return self._rows_by_block(source)
+        return super().rows(source)
+
+    def companions(self, source: Source) -> list[Path] | None:
+        return []
+
+    def splits(self, source: Source, tiles: int) -> Iterable[str]:
+        if not self.tests_on_areas or source.split != "train":
+            return super().splits(source, tiles)
+        held = hold_out_areas(source.name, tiles, self.settings.test_fraction, "test")
+        return ["test" if out else "train" for out in held]
+
+    def _rows_by_block(self, source: Source) -> Iterator[Row | Repair]:
+        """Each block is a scan of its own, and their file is their group."""
+        repairs: list[Repair] = []
+        scratch = Path(tempfile.gettempdir())
+        margin = _MARGIN / self.facts.get("unit", 1) if "height" in self.features else 0
+        found = blocks(self._needed(source, repairs), scratch, margin, BLOCK_POINTS)
+        parts = (part for block in found for part in _by_area(block, source))
+        for number, part in enumerate(parts, 1):
+            scan = replace(
+                source, name=f"{source.name}#{number}", group=source.group or source.name
+            )
+            yield from self.tiles(scan, part, part.cloud.attributes["label"], repairs)
+        yield from repairs
+
+    def _needed(self, source: Source, repairs: list[Repair]) -> Iterator[formats.Cloud]:
+        """Runs of the wanted points, with what their features need, and their class in `label`."""
+        for run in labelled_runs(source.path, self.settings):
+            cloud = only_sources(run.cloud, self.features, source.name)
+            cloud.attributes["label"] = run.to_classes(self.classes, repairs)
+            if isinstance(source, Areas):
+                cloud = _only(cloud, np.isin(source.grid.cells(cloud.xyz), source.cells))
+            if len(cloud.xyz):
+                yield cloud
+
+    def _labelled(self, source: Source) -> Iterator[Labelled]:
+        for run in labelled_runs(source.path, self.settings):
+            yield run.cloud.xyz, run.to_classes(self.classes, [])
 
     def _hold_out(self, sources: list[Source]) -> tuple[list[Source], str]:
-        names = [each.name for each in sources if each.split == "train"]
-        if len(names) < _MANY_SCANS:
+        training = [each for each in sources if each.split == "train"]
+        names, fraction = [each.name for each in training], self.settings.test_fraction
+        # Sweeps that follow each other show the same things, so they stay on one side.
+        sequences = sorted({each.group for each in training} - {""})
+        if len(sequences) > 1:
+            out = set(
+                compress(sequences, hold_out(sequences, [0] * len(sequences), fraction, "test"))
+            )
+            held = {each.name for each in training if each.group in out}
+        elif sequences and len(names) > 1:
+            held = set(names[max(1, int(len(names) * (1 - fraction))) :])
+        elif len(names) >= _MANY_SCANS:
+            held = set(compress(names, hold_out(names, [0] * len(names), fraction, "test")))
+        else:
             self.tests_on_areas = True
             return sources, "Held out areas of each training scan for testing."
-        mask = hold_out(names, [0] * len(names), self.settings.test_fraction, "test")
-        held = {name for name, out in zip(names, mask, strict=True) if out}
         sources = [replace(each, split="test") if each.name in held else each for each in sources]
         return sources, f"Held out {len(held)} of {len(names)} scans for testing."
 
 
-def _choose_features(files: dict[str, _Contents]) -> tuple[list[str], list[str]]:
-    """Those that every file has and that vary in some, and why the others are left out."""
-    features, reasons = [], []
-    for key in dict.fromkeys(key for each in files.values() for key in each.features):
-        if not any(each.features.get(key) for each in files.values()):
-            continue
-        lacking = [name for name, each in files.items() if key not in each.features]
-        painted = [name for name, each in files.items() if key == "colour" and each.is_painted]
-        if lacking:
-            reasons.append(f"`{key}` is not a feature, since {lacking[0]} lacks it.")
-        elif painted:
-            reasons.append(f"`{key}` is not a feature, since it shows the labels of {painted[0]}.")
-        else:
-            features.append(key)
-    return [*features, "height"], reasons
+def _by_area(block: Block, source: Source) -> Iterator[Block]:
+    """Sampled areas lie apart, so each has its own ground."""
+    if not isinstance(source, Areas):
+        yield block
+        return
+    cells = source.grid.cells(block.cloud.xyz)
+    for cell in np.unique(cells[: block.own]):
+        kept = cells == cell
+        own = int(kept[: block.own].sum())
+        yield Block(_only(block.cloud, kept), own, block.index[kept], block.sample)
+
+
+def _only(cloud: formats.Cloud, kept: np.ndarray) -> formats.Cloud:
+    attributes = {name: values[kept] for name, values in cloud.attributes.items()}
+    return formats.Cloud(cloud.xyz[kept], attributes)

@@ -1,7 +1,7 @@
 """What the layouts of labelled scans share."""
 
 from abc import abstractmethod
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from pointflow.data.datasets import Dataset, Source, Survey
 from pointflow.data.formats import Cloud
 from pointflow.data.repairs import Repair
 from pointflow.data.scans import to_tiles
+from pointflow.data.scans.blocks import Block
 from pointflow.data.shards import Row
 from pointflow.records import Facts
 
@@ -39,7 +40,13 @@ class Scenes(Dataset):
     def rows(self, source: Source) -> Iterable[Row | Repair]:
         repairs: list[Repair] = []
         cloud, labels = self.read(source, repairs)
-        tiles = to_tiles(cloud, source.name, self.features, self.facts, labels, repairs)
-        for tile, split in zip(tiles, self.splits(source, len(tiles)), strict=True):
-            tile.update(split=split, group=source.group)
-        return [*tiles, *repairs]
+        return [*self.tiles(source, Block.whole(cloud), labels, repairs), *repairs]
+
+    def tiles(
+        self, source: Source, block: Block, labels: np.ndarray | None, repairs: list[Repair]
+    ) -> Iterator[Row]:
+        """The rows of a block's own points."""
+        rows = to_tiles(block.cloud, source.name, self.features, self.facts, labels, repairs, block)
+        rows = [row for row in rows if row["split"] != "margin"]
+        for row, split in zip(rows, self.splits(source, len(rows)), strict=True):
+            yield row | {"split": split, "group": source.group}

@@ -62,6 +62,9 @@ class ShapeFolders(Dataset):
     def rows(self, source: Source) -> Iterable[Row]:
         yield self.row(source, formats.read(source.path), self.settings.up)
 
+    def companions(self, source: Source) -> list[Path] | None:
+        return []
+
     def row(self, source: Source, cloud: formats.Cloud, up: str, shuffled: bool = False) -> Row:
         name = str(self.path / source.name)
         shape = to_shape(cloud, name, self.settings.points, self.settings.normals, up, shuffled)

@@ -1,0 +1,173 @@
+"""Drafts the settings for a folder of labelled scans, from a sample of it."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import chain, zip_longest
+from typing import Any
+
+import numpy as np
+
+from pointflow.config.datasets import METRES
+from pointflow.data import formats
+from pointflow.data.crs import unit_of
+from pointflow.data.datasets import Source
+from pointflow.data.datasets.label_codes import LabelCodes, labelled_runs
+from pointflow.data.datasets.scan_contents import Contents, point_bytes
+from pointflow.data.datasets.scan_folders import ScanFolders
+from pointflow.data.datasets.scan_sampling import CHOICE
+from pointflow.data.splits import SPLITS, lot
+from pointflow.errors import InputError
+from pointflow.stages.proposal.budget import Budget
+from pointflow.stages.proposal.draft import Draft, Noted
+from pointflow.stages.proposal.segmenter import Glimpse, Segmenter
+from pointflow.stages.proposal.semantic_kitti import kitti_classes
+
+_READ_POINTS, _READ_FILES = 8_000_000, 256
+_RUN, _RUNS = 50_000, 8  # The least that is read of a large file. A LAZ chunk is one run.
+_MEASURED = 4  # scans
+_FEW_POINTS, _SMALL_SHARE = 200, 1e-3  # A code with less than both is too rare to learn.
+# Seconds for a point on one core, and for DVC to hash a byte.
+_TILING, _DECODING, _HASHING = 2e-6, 0.5e-6, 2.5e-9
+
+
+@dataclass(frozen=True)
+class _Opened:
+    source: Source
+    contents: Contents
+    points: int  # of the whole file
+    crs: str | None
+    xyz: np.ndarray | None  # what was read, of the scans that are measured
+
+
+def draft_scans(dataset: ScanFolders, budget: Budget) -> Draft:
+    sources, notes = dataset.sources()
+    sizes = {source.name: source.path.stat().st_size for source in sources}
+    training = [source for source in sources if source.split == "train"]
+    if not training:
+        raise InputError(f"{dataset.path} has no scan to train on. Put some in a train folder.")
+    opened = list(_open_some(dataset, sources))
+    files = {each.source.name: each.contents for each in opened}
+    points_a_byte = sum(each.points for each in opened) / sum(map(sizes.__getitem__, files))
+    points = points_a_byte * sum(sizes.values())
+    read = sum(each.points for each in files.values())
+    is_complete = len(opened) == len(sources) and read == sum(each.points for each in opened)
+    extent = f"{read:,} points in {len(sources):,} files"
+    if not is_complete:
+        extent = f"about {_rounded(points):,} points in {len(sources):,} files, of which init read "
+        extent += f"{read:,} in {len(opened):,}"
+    notes = [f"Found scans to segment: {extent}.", *notes]
+    notes += [note for note in dataset.fill_in_settings(files) if "is not a feature" in note]
+
+    share = sum(sizes[each.name] for each in training) / sum(sizes.values())
+    share *= 1 - dataset.settings.test_fraction * dataset.tests_on_areas
+    settings: dict[str, Any] = {}
+    if len(labels := {each.label for each in files.values()}) == 1:
+        settings["label"] = labels.pop()
+    settings |= _classes(dataset, opened, share * points, is_complete)
+    settings["features"] = Noted(dataset.features, "besides x, y and z; new scans need them too")
+    if unit := dataset.settings.unit or _unit(opened):
+        settings["unit"] = Noted(unit, "from the files' CRS")
+    else:
+        notes.append("No CRS gives a unit, so metres are assumed. `--unit` names another.")
+
+    glimpses = [
+        Glimpse.of(each.source.name, each.xyz, len(each.xyz) / each.points, METRES[unit or "m"])
+        for each in opened
+        if each.xyz is not None
+    ]
+    segmenter, size = Segmenter(glimpses, bool(unit), budget), point_bytes(dataset.features)
+    limits = {"time": segmenter.most_points / share, "disk": budget.shard_bytes / size}
+    limit = min(limits, key=limits.__getitem__)
+    most = dataset.settings.most_points or _rounded(limits[limit])
+    seconds = _HASHING * sum(sizes.values()) + _TILING * min(points, most)
+    if points > most:
+        settings["most_points"] = Noted(most, f"a sample of every class, to fit the {limit}")
+        largest = points_a_byte * max(sizes.values())
+        seconds += 2 * _DECODING * min(points, max(CHOICE * most, largest))
+    kept = min(points, most)
+    if all(source.split != "validation" for source in sources):
+        share *= 0.9
+    experiment, training_seconds = segmenter.experiment(
+        share * kept, round(len(training) * kept / points)
+    )
+    return Draft(settings, experiment, notes, kept * size, seconds, training_seconds)
+
+
+def _open_some(dataset: ScanFolders, sources: list[Source]) -> Iterator[_Opened]:
+    """The splits take turns. A small dataset is read whole."""
+    shuffled = sorted(sources, key=lambda each: lot(each.name, "init"))
+    by_split = [[each for each in shuffled if each.split == split] for split in SPLITS]
+    allowance = max(_RUN * _RUNS, _READ_POINTS // len(sources))
+    read = measured = 0
+    for source in [each for each in chain(*zip_longest(*by_split)) if each][:_READ_FILES]:
+        measure = source.split == "train" and measured < _MEASURED
+        opened = _open(dataset, source, allowance, measure)
+        yield opened
+        read, measured = read + opened.contents.points, measured + (opened.xyz is not None)
+        if read > 2 * _READ_POINTS:
+            return
+
+
+def _open(dataset: ScanFolders, source: Source, allowance: int, measure: bool) -> _Opened:
+    count = formats.count(source.path)
+    places, systems = [], []
+
+    def runs() -> Iterator[LabelCodes]:
+        every = max(1, (count or 0) // allowance)
+        for run in labelled_runs(source.path, dataset.settings, _RUN, every):
+            places.append(run.cloud.xyz if measure else np.empty((0, 3)))
+            systems.append(run.cloud.crs)
+            yield run
+
+    contents, xyz = Contents.of(runs()), np.concatenate(places)
+    usable = np.isfinite(xyz).all(axis=1).any()
+    return _Opened(source, contents, count or contents.points, systems[0], xyz if usable else None)
+
+
+def _classes(
+    dataset: ScanFolders, opened: list[_Opened], training_points: float, is_complete: bool
+) -> dict[str, Any]:
+    """Only the training scans decide which are learnt."""
+    if dataset.settings.classes:
+        return {"ignore": Noted("others", "ingest counts any other code")}
+    training = [each.contents for each in opened if each.source.split == "train"]
+    counts = sum((each.codes for each in training), Counter[int]())
+    scale = max(1, training_points / sum(each.points for each in training))
+    least = min(_FEW_POINTS / scale, _SMALL_SHARE * counts.total())
+    found = {code for codes in dataset.classes.values() for code in codes}
+    named = kitti_classes([each.source for each in opened], found) or dataset.classes
+    classes = {
+        name: codes[0] if len(codes) == 1 else codes
+        for name, codes in named.items()
+        if sum(counts[code] for code in codes) >= max(least, 1)
+    }
+    if len(classes) < 2:
+        raise InputError(
+            f"The training scans in {dataset.path} have under two classes in "
+            f"`{training[0].label}`, so there is nothing to tell apart. "
+            "Set the dataset's `label` to the field of class codes."
+        )
+    left = sorted(found - {code for name in classes for code in named[name]})
+    if not is_complete:
+        seen = f"{', '.join(map(str, left))}, and " if left else ""
+        ignore = Noted("others", f"{seen}codes that init did not meet; ingest counts them")
+        return {"classes": classes, "ignore": ignore}
+    ignore = Noted([*dataset.settings.ignored, *left], "unlabelled, or too rare to learn")
+    return {"classes": classes} | ({"ignore": ignore} if left else {})
+
+
+def _unit(opened: list[_Opened]) -> str | None:
+    places = {each.crs: str(each.source.path) for each in opened}
+    try:
+        units = {unit: place for crs, place in places.items() if (unit := unit_of(crs, place))}
+    except InputError as error:
+        raise InputError(f"{error} If its CRS is wrong, give the true `--unit`.") from None
+    if len(units) > 1:
+        found = " and ".join(f"{place} is in {unit}" for unit, place in units.items())
+        raise InputError(f"{found}. Convert the scans to one unit.")
+    return next(iter(units), None)
+
+
+def _rounded(number: float) -> int:
+    return max(1, int(float(f"{number:.2g}")))
