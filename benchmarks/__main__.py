@@ -3,7 +3,7 @@
 import argparse
 import importlib
 
-# Each is a module with a TITLE, a TARGET and a function `contests()`.
+# Each is a module with a TITLE, a TARGET and a function `contests()`, or else with a `run(case)`.
 BENCHMARKS = (
     "knn",
     "ball_query",
@@ -15,6 +15,8 @@ BENCHMARKS = (
     "detection3d",
     "deformable_attention",
     "deformable_detr",
+    "predict",
+    "scaling",
     "gpu",
 )
 
@@ -36,6 +38,9 @@ def main() -> None:
     report.machine()
     for name in arguments.names or BENCHMARKS:
         benchmark = importlib.import_module(f"benchmarks.{name}")
+        if hasattr(benchmark, "run"):
+            benchmark.run(arguments.case)
+            continue
         print(f"\n{benchmark.TITLE}. Target: {benchmark.TARGET}x the best peer.")
         for contest in benchmark.contests():
             if arguments.case in contest.name:

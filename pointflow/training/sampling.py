@@ -7,6 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 Item = TypeVar("Item")
+Made = TypeVar("Made")
 _ORDER, _SAMPLE, _PASS = range(3)  # keep the streams of one seed apart
 
 
@@ -35,12 +36,12 @@ class Sampler:
         return int(np.random.SeedSequence([self.seed, _PASS, step, part]).generate_state(1)[0])
 
 
-def prefetched(make: Callable[[int], Item], steps: Iterable[int]) -> Iterator[Item]:
-    """`map(make, steps)`, with a thread working one step ahead."""
+def prefetched(make: Callable[[Item], Made], items: Iterable[Item]) -> Iterator[Made]:
+    """`map(make, items)`, with a thread working one item ahead."""
     with ThreadPoolExecutor(1) as thread:
         ready = None
-        for step in steps:
-            ahead = thread.submit(make, step)
+        for item in items:
+            ahead = thread.submit(make, item)
             if ready:
                 yield ready.result()
             ready = ahead

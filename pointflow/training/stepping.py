@@ -21,6 +21,7 @@ class Stepper:
         self.task, self.model, self.team = task, model, team
         self.settings = task.experiment.train
         self.replica = team.replicate(model, self.settings.sync_norm)
+        self.parameters = list(model.parameters())
         self.optimiser = build_optimiser(model, self.settings)
         self.bfloat16 = self.settings.precision == "bfloat16" or (
             self.settings.precision == "auto"
@@ -43,17 +44,20 @@ class Stepper:
             for name, share in shares.items():
                 losses[f"loss/{name}"] += share.detach()
 
-        gradients = [each.grad for each in self.model.parameters() if each.grad is not None]
+        gradients = [each.grad for each in self.parameters if each.grad is not None]
         norm = nn.utils.get_total_norm(gradients)
         if self.settings.clip:
-            nn.utils.clip_grads_with_norm_(self.model.parameters(), self.settings.clip, norm)
+            nn.utils.clip_grads_with_norm_(self.parameters, self.settings.clip, norm)
         self.optimiser.step()
 
         totals = self.team.sum(losses)
         return {"loss": torch.stack(list(totals.values())).sum(), **totals, "gradient_norm": norm}
 
     def _forward(self, model: nn.Module, batch: Batch, seed: int) -> dict[str, Term]:
-        torch.manual_seed(seed)
+        # `torch.manual_seed` records a traceback for each kind of device that is not in use.
+        torch.default_generator.manual_seed(seed)
+        if self.team.device.type == "cuda":
+            torch.cuda.manual_seed(seed)
         with torch.autocast(self.team.device.type, torch.bfloat16, enabled=self.bfloat16):
             return self.task.loss(model, batch.to(self.team.device))
 
