@@ -2,12 +2,15 @@
 
 import inspect
 import pkgutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pointflow.config.settings import Settings, suggest, wrong_setting
 from pointflow.errors import InputError
+
+# The keys under `model` that may name a user's class.
+_CLASS_KEYS = ("name", "attention")
 
 
 @dataclass(frozen=True)
@@ -51,3 +54,12 @@ class Component:
 
 def is_users_own(name: object) -> bool:
     return isinstance(name, str) and ":" in name
+
+
+def users_classes(model: Mapping[str, Any]) -> list[str]:
+    """All that a model's settings would have us import. They need not have been checked yet."""
+    return [model[key] for key in _CLASS_KEYS if is_users_own(model.get(key))]
+
+
+def users_modules(model: Mapping[str, Any]) -> list[str]:
+    return [Component(name).module for name in users_classes(model)]
