@@ -56,6 +56,7 @@ class Detection3dExperiment(Experiment):
     implementation = Component("pointflow.tasks.detection3d:Detection3d")
     model_arguments = ("classes", "features", "templates", "upright")
     formats = ("sunrgbd", "rgbd", "scannet_boxes")
+    takes = "frames"
     input_sections = ("sampling",)
 
     task: str = "detection3d"

@@ -3,11 +3,6 @@
 from numbers import Real
 
 from pointflow.errors import InputError
-from pointflow.tasks.labelling import Labelling
-
-
-class Detecting(Labelling):
-    pass
 
 
 def check_score(option: str, value: object) -> None:

@@ -4,7 +4,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from os.path import abspath
+from os.path import relpath
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ class FrameSource(Source):
     """`path` is the JSON file, and `group` the recording."""
 
     names: frozenset[str]  # of the boxes that it states or shares
-    size: int  # the bytes of its two images
+    needs: list[Path]  # its two images, then its shared files
 
 
 class Rgbd(Dataset):
@@ -50,7 +50,7 @@ class Rgbd(Dataset):
         counts = ", ".join(f"{count:,} {split}" for split, count in sorted(recordings.items()))
         notes += [f"Recordings: {counts}.", f"Classes: {', '.join(self.classes)}."]
         facts: Facts = {"rows": "frames"}
-        size = sum(each.size for each in sources)
+        size = sum(image.stat().st_size for each in sources for image in each.needs[:2])
         return Survey([*sources], self.classes, facts=facts, notes=notes, shard_bytes=size)
 
     def rows(self, source: Source) -> Iterable[Row | Repair]:
@@ -68,6 +68,10 @@ class Rgbd(Dataset):
         row = replace(frame, boxes=frame.boxes[labels >= 0], labels=labels[labels >= 0]).to_row()
         place = {"name": source.name, "split": source.split, "group": source.group}
         return [place | row, *repairs]
+
+    def companions(self, source: Source) -> list[Path]:
+        assert isinstance(source, FrameSource)
+        return source.needs
 
     def _list(self) -> tuple[list[FrameSource], list[str]]:
         sources, unlabelled, others = [], [], []
@@ -107,12 +111,7 @@ class Rgbd(Dataset):
         if description.boxes is None:
             return None
         images = [locate(file, description.colour), locate(file, description.depth)]
-        for needed in {*images, *origins.values()}:
-            if not Path(abspath(needed)).is_relative_to(abspath(self.path)):  # noqa: PTH100
-                raise InputError(
-                    f"{file} needs {needed}, which is outside {self.path}, so DVC would miss a "
-                    "change to it. Move it in, or set the dataset's `path` to a folder with both."
-                )
+        shared = sorted(set(origins.values()) - {file})
         name = file.relative_to(self.path)
         split, recording = _place(name, file)
         return FrameSource(
@@ -121,8 +120,17 @@ class Rgbd(Dataset):
             split,
             group=recording if description.recording is None else str(description.recording),
             names=frozenset(box.label for box in description.boxes),
-            size=sum(image.stat().st_size for image in images),
+            needs=[self._inside(needed, file) for needed in [*images, *shared]],
         )
+
+    def _inside(self, needed: Path, frame: Path) -> Path:
+        below = Path(relpath(needed, self.path))
+        if below.parts[0] == "..":
+            raise InputError(
+                f"{frame} needs {needed}, which is outside {self.path}, so DVC would miss a "
+                "change to it. Move it in, or set the dataset's `path` to a folder with both."
+            )
+        return self.path / below
 
     def _choose_classes(self, sources: list[FrameSource]) -> list[str]:
         """Names that differ only in letter case are one class, under its commonest spelling."""

@@ -66,8 +66,9 @@ class Scenes(NamedTuple):
         return Scenes(self.clouds.to(device), self.views and moved(self.views), moved(self.truth))
 
 
-def feature_width(settings: DetectionSampling) -> int:
-    return settings.height + 3 * settings.colour
+def feature_widths(settings: DetectionSampling) -> dict[str, int]:
+    """In the order of their columns."""
+    return {"height": 1 * settings.height, "colour": 3 * settings.colour}
 
 
 def collate(

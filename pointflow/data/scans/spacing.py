@@ -1,6 +1,7 @@
 """How far apart a cloud's points lie."""
 
-from typing import NamedTuple
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
@@ -23,15 +24,21 @@ def is_placed(xyz: np.ndarray) -> np.ndarray:
     return x & y & z
 
 
+def mixed(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """A uint64 hash of each row of some float64 columns."""
+    keys: Any = np.uint64(0)
+    for column in columns:
+        keys = keys ^ column.view(np.uint64)
+        for _ in range(2):
+            keys ^= keys >> np.uint64(32)
+            keys *= np.uint64(0x9E3779B97F4A7C15)
+    return keys
+
+
 def distinct(xyz: np.ndarray) -> np.ndarray:
     """One of each finite point, in no useful order."""
     x, y, z = (xyz[is_placed(xyz)].astype(float, copy=False) + 0.0).T  # -0.0 becomes 0.0
-    # Sorting one mixed key is many times quicker than sorting by three.
-    mixed = np.zeros(len(x), np.uint64)
-    for axis in (x, y, z):
-        mixed = (mixed ^ axis.view(np.uint64)) * np.uint64(0x9E3779B97F4A7C15)
-        mixed ^= mixed >> np.uint64(32)
-    order = mixed.argsort()
+    order = mixed([x, y, z]).argsort()  # many times quicker than sorting by three keys
     x, y, z = x[order], y[order], z[order]
     first = np.ones(len(x), bool)
     first[1:] = (x[1:] != x[:-1]) | (y[1:] != y[:-1]) | (z[1:] != z[:-1])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from pointflow.config.detection3d import Detection3dExperiment
+from pointflow.data.detection.batches import feature_widths
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import Facts
@@ -28,6 +29,7 @@ def detection_facts(experiment: Detection3dExperiment, shards: Shards) -> Facts:
         )
     return {
         "classes": manifest.classes,
+        "inputs": feature_widths(experiment.sampling),
         "templates": _templates(shards).tolist(),
         "upright": manifest.facts.get("upright_boxes", False),
         "annotations": manifest.facts.get("annotations", ""),

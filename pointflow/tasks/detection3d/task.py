@@ -15,7 +15,7 @@ from torch import nn
 from pointflow.config.detection3d import Detection3dExperiment
 from pointflow.config.experiments import Experiment
 from pointflow.data.detection.augment import augment
-from pointflow.data.detection.batches import Scenes, collate, feature_width
+from pointflow.data.detection.batches import Scenes, collate, feature_widths
 from pointflow.data.detection.inputs import to_scene
 from pointflow.data.detection.samples import Sample, Scene, draw, read_scene, view_size
 from pointflow.data.frames.frame import Frame
@@ -26,7 +26,7 @@ from pointflow.errors import InputError
 from pointflow.models.boxes import Detections
 from pointflow.models.detector import Detected
 from pointflow.records import Facts, Metrics
-from pointflow.tasks.detecting import Detecting, check_score
+from pointflow.tasks.detecting import check_score
 from pointflow.tasks.detection3d.cascade_loss import (
     pixel_labels,
     refinement_loss,
@@ -38,6 +38,7 @@ from pointflow.tasks.detection3d.precision import match
 from pointflow.tasks.detection3d.scores import by_class, each_evaluation, mean_of, overlaps
 from pointflow.tasks.detection3d.votenet_loss import votenet_loss
 from pointflow.tasks.figures import Bars, Figure, Gallery
+from pointflow.tasks.labelling import Labelling, columns_of
 from pointflow.tasks.task import Tally, Term, merge
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ class Prediction:
     confidence: np.ndarray
 
 
-class Detection3d(Detecting):
+class Detection3d(Labelling):
     headline = "map25"
     experiment: Detection3dExperiment
 
@@ -68,7 +69,7 @@ class Detection3d(Detecting):
     def model_arguments(self) -> dict[str, Any]:
         return {
             "classes": len(self.classes),
-            "features": feature_width(self.experiment.sampling),
+            "features": sum(feature_widths(self.experiment.sampling).values()),
             "templates": self.facts["templates"],
             "upright": self.facts["upright"],
         }
@@ -77,12 +78,11 @@ class Detection3d(Detecting):
         templates = [*self.facts["templates"], [1, 1, 1]]
         return self.build_model(classes=len(templates), templates=templates)
 
-    def check_untrained(self, unknown: list[str]) -> None:
-        if unknown:  # Through the softmax, it would disturb the others too.
-            raise InputError(
-                f"{self.experiment.parent} has not learnt `{unknown[0]}`. Raise train.epochs, or "
-                "choose among its classes with the dataset's `classes`."
-            )
+    def input_columns(self, facts: Facts) -> list[str]:
+        # Paint follows the inputs, so a cascade that paints must keep its parent's.
+        paints = str(self.experiment.model.get("cascade", "")).startswith("2d")
+        own = feature_widths(self.experiment.sampling)
+        return columns_of((own if paints else facts.get("inputs", own)).items())
 
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         training, given = shards.rows("train"), shards.rows("validation")

@@ -134,6 +134,15 @@ def test_a_follow_up_with_its_classes_in_another_order_finds_the_same(shards):
     assert_allclose(found.probabilities.flip(2), expected.probabilities, atol=1e-4)
 
 
+@torch.no_grad()
+def test_a_follow_up_that_gains_colour_starts_by_finding_the_same(shards):
+    task, parent = task_and_model(shards)
+    coloured, model = task_and_model(shards, sampling={"points": 256, "colour": True})
+    coloured.inherit(model, parent.state_dict(), task.facts)
+    expected = parent.eval()(batch_of(task, shards)).detections
+    assert_allclose(model.eval()(batch_of(coloured, shards)).detections.boxes, expected.boxes, 1e-4)
+
+
 def test_a_new_class_starts_afresh_with_its_own_template_and_must_be_trained(shards):
     task, parent = task_and_model(shards, CASCADE)
     known, new = (

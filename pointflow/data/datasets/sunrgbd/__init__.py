@@ -82,6 +82,9 @@ class SunRgbd(Dataset):
             facts["size_templates"] = [SIZE_TEMPLATES[name] for name in self.classes]
         return Survey(listing.sources, self.classes, facts=facts, notes=notes)
 
+    def companions(self, source: Source) -> list[Path]:
+        return self.layout.companions(source)
+
     def rows(self, source: Source) -> Iterable[Row | Repair]:
         repairs: list[Repair] = []
         frame, names = self.layout.read(source, repairs)

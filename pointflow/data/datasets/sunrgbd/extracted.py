@@ -82,6 +82,10 @@ class Extracted(Layout):
         names, boxes = _read_labels(source.labels)
         return Frame(image, depth, camera, boxes), names
 
+    def companions(self, source: Source) -> list[Path]:
+        assert isinstance(source, _Files)
+        return [source.image, source.calibration, source.labels]
+
     def _label_folder(self) -> str:
         folder = _LABEL_FOLDERS[self.version]
         for version, other in _LABEL_FOLDERS.items():

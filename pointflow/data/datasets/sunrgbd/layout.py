@@ -30,3 +30,7 @@ class Layout(ABC):
     @abstractmethod
     def read(self, source: Source, repairs: list[Repair]) -> tuple[Frame, list[str]]:
         """The frame with boxes of all kinds but no labels, and each box's class name."""
+
+    def companions(self, source: Source) -> list[Path]:
+        """What `read` needs besides `source.path`."""
+        return []
