@@ -10,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 from pointflow.data.frames.reading import is_frame_file, read_frame
 from pointflow.errors import InputError
 from pointflow.prediction.inputs import Input
+from pointflow.report.spreadsheet import csv_text
 from pointflow.storage import json_digest, write_file
 
 
@@ -26,6 +27,7 @@ class _Entry(BaseModel):
     source: str
     source_state: str
     recipe: str
+    output: str
     outputs: dict[str, str]  # each file's state, by its name
     summary: Summary
 
@@ -58,6 +60,7 @@ class Ledger:
             source=str(item.path.resolve()),
             source_state=self._states[item],
             recipe=self.recipe,
+            output=item.output.as_posix(),
             outputs={file.name: _state(file) for file in files},
             summary=summary,
         )
@@ -69,6 +72,21 @@ class Ledger:
         for file in files:
             file.rename(folder / file.name)
         self.workplace(item).rmdir()
+
+    def write_table(self) -> Path | None:
+        """Lists each labelled shape of the folder, unless that would replace someone's work."""
+        table, record = self.out / "predictions.csv", self.folder / "table"
+        entries = filter(None, map(_read, self.folder.glob("finished/*.json")))
+        rows = sorted(
+            (each.output.removesuffix(".json"), each.summary.label, each.summary.confidence)
+            for each in entries
+            if each.summary.label and (self.out / each.output).exists()
+        )
+        if table.exists() and not (record.exists() and record.read_text() == _state(table)):
+            return None
+        write_file(table, csv_text(["file", "label", "confidence"], rows).encode("utf-8-sig"))
+        write_file(record, _state(table))
+        return table
 
     def clear_workplaces(self) -> None:
         shutil.rmtree(self.folder / "partial", ignore_errors=True)
@@ -95,10 +113,14 @@ class Ledger:
         return self.folder / "finished" / f"{json_digest(str(item.output))[:32]}.json"
 
     def _entry(self, item: Input) -> _Entry | None:
-        try:
-            return _Entry.model_validate_json(self._path(item).read_bytes())
-        except (FileNotFoundError, ValidationError):
-            return None
+        return _read(self._path(item))
+
+
+def _read(path: Path) -> _Entry | None:
+    try:
+        return _Entry.model_validate_json(path.read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
 
 
 def _source_state(path: Path) -> str:

@@ -2,16 +2,21 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
+from itertools import chain
 from pathlib import Path
 
 import torch
 from torch import nn
 
+from pointflow.config.datasets import METRES
 from pointflow.data import formats
+from pointflow.data.crs import unit_of
 from pointflow.data.repairs import Repair
 from pointflow.data.scans import blocks
 from pointflow.data.scans.features import only_sources
 from pointflow.tasks.segmentation import Found, Segmentation
+from pointflow.training.sampling import prefetched
 
 
 class Scan:
@@ -30,7 +35,21 @@ class Scan:
         self, task: Segmentation, model: nn.Module, device: torch.device, scratch: Path
     ) -> Iterator[Found]:
         """Each finite point once."""
-        runs = (only_sources(run, task.facts["features"], self.name) for run in self._runs)
-        with closing(blocks.blocks(runs, scratch, task.margin, blocks.BLOCK_POINTS)) as parts:
-            for block in parts:
-                yield from task.label(model, block, self.name, device, self.repairs)
+        first = next(self._runs)
+        task, runs = self._in_own_unit(task, first.crs), chain([first], self._runs)
+        stripped = (only_sources(run, task.facts["features"], self.name) for run in runs)
+        with closing(blocks.blocks(stripped, scratch, task.margin, blocks.BLOCK_POINTS)) as parts:
+            # The next block's features are worked out while the network labels this one.
+            prepare = partial(
+                task.label, model, name=self.name, device=device, repairs=self.repairs
+            )
+            yield from chain.from_iterable(prefetched(prepare, parts))
+
+    def _in_own_unit(self, task: Segmentation, crs: str | None) -> Segmentation:
+        """A model whose training files had a known unit also takes files that state another."""
+        scans = task.facts["scans"]
+        unit = unit_of(crs, self.name) if "unit" in scans else None
+        if unit is None or METRES[unit] == scans["unit"]:
+            return task
+        self.repairs.append(Repair(f"Scans read in {unit}, as their CRS says", self.name))
+        return task.with_facts({"scans": scans | {"unit": METRES[unit]}})

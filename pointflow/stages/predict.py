@@ -54,7 +54,9 @@ def predict(
             outcomes = _label(project, labeller, ledger, waiting, workers)
         finally:
             ledger.clear_workplaces()
-    summaries |= {item: each for item, each in outcomes.items() if isinstance(each, Summary)}
+        summaries |= {item: each for item, each in outcomes.items() if isinstance(each, Summary)}
+        if any(each.label for each in summaries.values()) and not ledger.write_table():
+            say(f"Left {out / 'predictions.csv'} as it is, since it has your own edits.")
 
     if len(inputs) > 1 and summaries:
         totals = sum((Counter(each.counts) for each in summaries.values()), Counter())

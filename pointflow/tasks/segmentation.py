@@ -15,7 +15,7 @@ from pointflow.config.settings import wrong_setting
 from pointflow.data.clouds import Clouds, deal
 from pointflow.data.repairs import Repair
 from pointflow.data.scans import to_tiles
-from pointflow.data.scans.blocks import Block
+from pointflow.data.scans.blocks import GROUND_MARGIN, Block
 from pointflow.data.scans.features import field
 from pointflow.data.scenes.augment import draw_matrix, recolour
 from pointflow.data.scenes.covering import Patch, patches
@@ -44,7 +44,6 @@ if TYPE_CHECKING:
 
 _PICTURED_POINTS = 60_000
 _FEWEST_CROPS = 32  # in an epoch, or a small dataset would be left with a few dozen steps
-_GROUND_MARGIN = 50.0  # metres, to see past the edge of a large roof
 _MOST_PASSES = 2**32  # a training sample is its scene's number times this, plus its pass
 
 
@@ -243,7 +242,7 @@ class Segmentation(Labelling):
     def label(
         self, model: nn.Module, block: Block, name: str, device: torch.device, repairs: list[Repair]
     ) -> Iterator[Found]:
-        """A block's own finite points, a patch at a time."""
+        """A block's own finite points, a patch at a time. Its features are worked out at once."""
         features = self.facts["features"]
         tiles = to_tiles(block.cloud, name, features, self.facts["scans"], None, repairs, block)
         if "intensity" in features:
@@ -266,7 +265,7 @@ class Segmentation(Labelling):
     @property
     def margin(self) -> float:
         """How far around a block the network and the ground's estimate look, in files' units."""
-        metres = max(2 * self.facts["reach"], _GROUND_MARGIN * ("height" in self.facts["features"]))
+        metres = max(2 * self.facts["reach"], GROUND_MARGIN * ("height" in self.facts["features"]))
         return metres / self.facts["scans"].get("unit", 1.0)
 
     def submission(

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 BLOCK_POINTS = 2**22
 MOST_POINTS = 2**32 - 1
+GROUND_MARGIN = 50.0  # Metres around a block, to find the ground under a large roof at its edge.
 
 _SAMPLED = 4096  # points of a full block, from which the cuts are chosen
 _SIDE_SHARE = 0.25  # The most that each side's margin adds to a full block.

@@ -72,7 +72,12 @@ class Cropper:
         """Where a crop's worth of the lowest values are."""
         if len(values) <= self.points:
             return np.arange(len(values))
-        return np.sort(values.argpartition(self.points - 1)[: self.points])
+        # Finding the value is several times faster than finding its place.
+        last = np.partition(values, self.points - 1)[self.points - 1]
+        kept = np.flatnonzero(values <= last)
+        return np.delete(
+            kept, np.flatnonzero(values[kept] == last)[::-1][: len(kept) - self.points]
+        )
 
     def _centre(self, scene: Scene, random: np.random.Generator) -> np.ndarray:
         """Every voxel is equally likely, so that the dense ground by a scanner does not prevail."""
