@@ -4,11 +4,12 @@ import os
 import sys
 from functools import cached_property
 from pathlib import Path
+from typing import ClassVar
 
 from pointflow.config.experiments import Experiment
 from pointflow.config.params import Params, read_params
 from pointflow.config.settings import wrong_setting
-from pointflow.storage import file_digest, json_digest, write_file
+from pointflow.storage import Location, S3Path, file_digest, json_digest, write_file
 
 # A folder with this file in it holds generated data, and every result from it says so.
 GENERATED_MARK = ".generated"
@@ -17,6 +18,9 @@ _HASHED_AT_ONCE = 16 * 2**20  # bytes; a larger file's hash is remembered
 
 
 class Project:
+    # On a cluster's node, which sees only a passing copy of the project: its `storage`.
+    lent_storage: ClassVar[Location | None] = None
+
     def __init__(self, root: Path = Path()) -> None:
         self.root = root
         self.plan = root / "plan"
@@ -26,9 +30,10 @@ class Project:
         self.reports = root / "reports"
         # A queued DVC experiment runs in a temporary copy. DVC_ROOT names the real project.
         lasting = Path(os.environ.get("DVC_ROOT", root)).resolve() / ".pointflow"
+        self.lasting = lasting
         self.checkpoints = lasting / "checkpoints"
         self.mlflow = lasting / "mlflow"
-        self.features = lasting / "features"
+        self.features = (self.lent_storage or lasting) / "features"
         self.digests = lasting / "digests"
 
     @classmethod
@@ -42,6 +47,15 @@ class Project:
         if (folder := str(self.root.resolve())) not in sys.path:
             sys.path.append(folder)
         return read_params(self.root / "params.yaml")
+
+    @property
+    def storage(self) -> Location:
+        """What a cluster's nodes share with this machine."""
+        if not (named := self.params.runtime.storage):
+            return self.lasting
+        if "://" in named:
+            return S3Path.parse(named)
+        return self.lasting.parent / Path(named).expanduser()
 
     def model(self, experiment: str) -> Path:
         return self.runs / experiment / "model"

@@ -30,3 +30,18 @@ def spin_briefly() -> None:
     """
     if "OMP_WAIT_POLICY" not in os.environ:
         os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
+
+def keep_to_allocation() -> None:
+    """Uses only a Slurm job's own CPUs and GPUs, even where Slurm does not enforce that.
+
+    Call this before importing torch or pyarrow, which size their thread pools by it.
+    """
+    job = os.environ
+    if "SLURM_JOB_ID" not in job:
+        return
+    if cpus := job.get("SLURM_CPUS_PER_TASK") or job.get("SLURM_CPUS_ON_NODE"):
+        job.setdefault("OMP_NUM_THREADS", cpus)
+    job.setdefault(
+        "CUDA_VISIBLE_DEVICES", job.get("SLURM_STEP_GPUS", job.get("SLURM_JOB_GPUS", ""))
+    )

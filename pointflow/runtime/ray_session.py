@@ -1,80 +1,132 @@
-"""The one place that starts Ray: on loopback, behind a token, and contacting nothing."""
+"""The one place that starts Ray: behind a token, and contacting nothing."""
 
 import logging
 import os
 import secrets
 import shutil
+import signal
 import site
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from pointflow.errors import InputError
 from pointflow.runtime.process import KEEP_FREED_MEMORY
 
 # Ray reads these as it is imported.
-_SWITCHES = {
-    "RAY_USAGE_STATS_ENABLED": "0",
+_SWITCHES = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0"}
+_LOCAL_SWITCHES = {
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # binds every port to loopback, on Linux too
     "RAY_AUTH_MODE": "token",
     "RAY_AUTH_TOKEN": secrets.token_hex(32),
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
-    "RAY_TRAIN_METRICS_ENABLED": "0",
-    "RAY_CHDIR_TO_TRIAL_DIR": "0",
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",
 }
+REAL_HOME = "POINTFLOW_HOME"  # for the workers of a node that was started with another
 _OBJECT_STORE_BYTES = 512 * 2**20  # shards are memory-mapped, and never pass through it
 _LONGEST_TEMP_FOLDER = 24  # Ray adds to it, and a socket's path has at most 107 bytes
 
 
 @contextmanager
 def local_ray(cpus: int, gpus: int = 0) -> Iterator[Path]:
-    """Yields a private folder, which is kept for its logs only if Ray itself fails."""
-    os.environ.update(_SWITCHES)
-    os.environ.pop("RAY_ADDRESS", None)
+    """On loopback. Yields a private folder, which is kept for its logs only if Ray itself fails."""
+    os.environ.update(_SWITCHES | _LOCAL_SWITCHES)
     import ray
 
-    short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER - len("/pf-12345678")
-    folder = Path(tempfile.mkdtemp(prefix="pf-", dir=None if short else "/tmp"))
-    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    folder = _private_folder()
     for_workers = {
         "HOME": str(Path.home()),
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-        "GLOO_SOCKET_IFNAME": loopback,
-        "NCCL_SOCKET_IFNAME": loopback,
-        **KEEP_FREED_MEMORY,
+        "NCCL_SOCKET_IFNAME": "lo",
     }
     keep_logs = False
     try:
         with _bootstrapped_home(folder):
-            ray.init(
-                address="local",
+            _init(
+                "local",
+                for_workers,
                 num_cpus=cpus,
                 num_gpus=gpus,
                 object_store_memory=_OBJECT_STORE_BYTES,
                 include_dashboard=False,
-                log_to_driver=False,
-                logging_level=logging.ERROR,
-                runtime_env={"env_vars": for_workers},
                 _node_ip_address="127.0.0.1",
                 _temp_dir=str(folder),
             )
         yield folder
-    except ChildProcessError:
+    except ChildProcessError as error:
         keep_logs = True
-        raise
+        logs = folder / "session_latest" / "logs"
+        raise ChildProcessError(f"{error} Ray's logs are in {logs}.") from None
     finally:
         ray.shutdown()
         if not keep_logs:
             shutil.rmtree(folder, ignore_errors=True)
 
 
-def worker_died(folder: Path) -> ChildProcessError:
-    return ChildProcessError(
-        "A Ray worker died, perhaps for want of memory. Run this again: any training resumes "
-        f"from its checkpoint. Ray's logs are in {folder / 'session_latest' / 'logs'}."
+def join_cluster(address: str) -> None:
+    """As a driver, until this process ends."""
+    os.environ.update(_SWITCHES)
+    if token := _token():
+        os.environ.update({"RAY_AUTH_MODE": "token"} | token | dict(os.environ))
+    passed_on = ("POINTFLOW_OPS", "GOMP_SPINCOUNT")
+    _init(address, {name: os.environ[name] for name in passed_on if name in os.environ})
+
+
+def run_node(host: str, head: str | None, port: int, cpus: int | None) -> None:
+    """Runs a cluster's head, or a node that joins `head`, until it is stopped."""
+    if not (token := _token()):
+        raise InputError(
+            "Whoever reaches a Ray cluster can run any code on it, so it needs a token. Put the "
+            "same one, such as `openssl rand -hex 32` prints, in RAY_AUTH_TOKEN on every node."
+        )
+    as_head = ["--head", f"--port={port}", "--include-dashboard=false", "--no-monitor"]
+    if cpus is None and os.environ.get("OMP_NUM_THREADS", "").isdigit():  # as Slurm's jobs have it
+        cpus = int(os.environ["OMP_NUM_THREADS"])
+    folder = _private_folder()
+    command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
+    command += [f"--node-ip-address={host}", f"--temp-dir={folder}", "--include-log-monitor=false"]
+    command += ["--min-worker-port=0", "--max-worker-port=0"]  # any, so that nodes share a machine
+    command += [f"--address={head}"] if head else as_head
+    command += [] if cpus is None else [f"--num-cpus={cpus}"]
+    os.environ.update(_SWITCHES | token | {"RAY_AUTH_MODE": "token", REAL_HOME: str(Path.home())})
+    with _bootstrapped_home(folder), subprocess.Popen(command) as node:
+        try:
+            node.wait()
+        finally:
+            node.terminate()
+            node.wait()
+    raise ChildProcessError(f"The node has stopped. Ray's logs are in {folder}.")
+
+
+def _init(address: str, for_workers: dict[str, str], **options: Any) -> None:
+    import ray
+
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    ray.init(
+        address=address,
+        log_to_driver=False,
+        logging_level=logging.ERROR,
+        runtime_env={"env_vars": for_workers | KEEP_FREED_MEMORY},
+        **options,
     )
+    if callable(on_sigterm):  # Ray has put in its own
+        signal.signal(signal.SIGTERM, on_sigterm)
+
+
+def _token() -> dict[str, str]:
+    """The variable that gives Ray the user's token, if they have one."""
+    for name in ("RAY_AUTH_TOKEN", "RAY_AUTH_TOKEN_PATH"):
+        if os.environ.get(name):
+            return {name: os.environ[name]}
+    file = Path.home() / ".ray" / "auth_token"
+    return {"RAY_AUTH_TOKEN_PATH": str(file)} if file.exists() else {}
+
+
+def _private_folder() -> Path:
+    short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER - len("/pf-12345678")
+    return Path(tempfile.mkdtemp(prefix="pf-", dir=None if short else "/tmp"))
 
 
 @contextmanager

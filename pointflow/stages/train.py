@@ -1,8 +1,5 @@
 """Trains each seed of an experiment, and writes its model folder."""
 
-import subprocess
-from importlib.metadata import version
-
 from pointflow.config.experiments import Experiment
 from pointflow.config.plans import train_plan
 from pointflow.config.project import Project
@@ -11,12 +8,13 @@ from pointflow.errors import InputError
 from pointflow.records import ModelCard, Run
 from pointflow.runtime.launch import launch, team_size
 from pointflow.runtime.mlflow_mirror import Mirror
+from pointflow.runtime.snapshots import provenance
 from pointflow.stages.display import progress_bar, say
 from pointflow.storage import json_digest
 from pointflow.tasks.task import Task
 from pointflow.training.checkpoints import claim
 from pointflow.training.events import Event
-from pointflow.training.jobs import TrainingJob, initial_model
+from pointflow.training.jobs import TrainingJob, initial_model, published_starts
 from pointflow.training.model_folder import SavedModel, write_model
 
 
@@ -41,15 +39,19 @@ def train(project: Project, name: str) -> None:
         facts=task.facts,
         generated=shards.manifest.generated,
         parameters=sum(each.numel() for each in initial_model(task, parent, 0).parameters()),
-        provenance=inputs | _environment(project),
+        provenance=inputs | provenance(project, name),
         runs=[],
     )
     # A rerun resumes only if nothing that decides the weights has changed.
     key = json_digest([card.settings, card.facts, inputs])[:16]
-    checkpoints = project.checkpoints / name / key
+    checkpoints = project.storage / "checkpoints" / name / key
+    lock = project.checkpoints / name / f"{key}.lock"
+    remote = project.params.runtime.cluster
+    published = published_starts(task, shards) if remote and not parent else {}
+    shown: dict[int, int] = {}  # each seed's epochs: a job that restarts tells of them again
 
     with (
-        claim(checkpoints, lambda: say(f"Waiting for another training of {name}")) as attempt,
+        claim(checkpoints, lock, lambda: say(f"Waiting for another training of {name}")) as attempt,
         Mirror(project) as mirror,
         progress_bar(f"Training {name}") as bar,
     ):
@@ -57,12 +59,16 @@ def train(project: Project, name: str) -> None:
         def notify(event: Event) -> None:
             if isinstance(event, Run):
                 mirror.show_progress(card, event)
-                bar.show_run(event, experiment.train.epochs, task.headline)
+                if len(event.history) > shown.get(event.seed, -1):
+                    bar.show_run(event, experiment.train.epochs, task.headline)
+                shown[event.seed] = len(event.history)
             else:
                 bar.update(event.done, event.total, event.seed)
 
-        job = TrainingJob(task, shards, parent, checkpoints, attempt)
-        trained = launch(project, job, workers, notify)
+        job = TrainingJob(task, shards, parent, checkpoints, attempt, published)
+        trained = launch(
+            project, job, workers, notify, project.params.workers(experiment) == "auto"
+        )
         write_model(project.model(name), card, trained)
         mirror.show_outputs(project.runs / name, ModelCard.read(project.model(name)))
     for run, _ in trained:
@@ -86,10 +92,3 @@ def _workers(project: Project, task: Task, shards: Shards) -> int:
             f"{workers * each}. Add data, or lower `workers`, train.accumulate or train.validation."
         )
     return workers
-
-
-def _environment(project: Project) -> dict[str, str]:
-    found = {f"{package}_version": version(package) for package in ("pointflow", "torch")}
-    command = ["git", "rev-parse", "--verify", "--quiet", "HEAD"]
-    git = subprocess.run(command, cwd=project.root, capture_output=True, text=True)
-    return found | ({"git_commit": git.stdout.strip()} if git.returncode == 0 else {})

@@ -1,6 +1,6 @@
 """Checkpoints: one safetensors file for each seed, in a locked folder that DVC does not clear."""
 
-import shutil
+import json
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ from torch import nn
 
 from pointflow.errors import InputError
 from pointflow.records import Metrics, Run
-from pointflow.storage import write_file
+from pointflow.storage import Location, remove_folder, write_file
 from pointflow.tasks.task import Weights
 
 
@@ -33,12 +33,12 @@ class Position(BaseModel):
 
 
 @contextmanager
-def claim(folder: Path, on_wait: Callable[[], None]) -> Iterator[str]:
+def claim(folder: Location, lock_file: Path, on_wait: Callable[[], None]) -> Iterator[str]:
     """Locks `folder`, and removes it if the block succeeds.
 
     Yields a name for this attempt at training, which stays the same when the attempt is resumed.
     """
-    lock = FileLock(folder.with_suffix(".lock"))
+    lock = FileLock(lock_file)
     try:
         lock.acquire(blocking=False)
     except Timeout:
@@ -47,8 +47,8 @@ def claim(folder: Path, on_wait: Callable[[], None]) -> Iterator[str]:
     try:
         if not (folder / "attempt").exists():
             write_file(folder / "attempt", uuid.uuid4().hex)
-        yield (folder / "attempt").read_text()
-        shutil.rmtree(folder)
+        yield (folder / "attempt").read_bytes().decode()
+        remove_folder(folder)
     finally:
         lock.release()
 
@@ -61,7 +61,7 @@ def snapshot(model: nn.Module) -> Weights:
 
 
 def save_checkpoint(
-    path: Path,
+    path: Location,
     position: Position,
     model: nn.Module,
     optimiser: torch.optim.Optimizer,
@@ -77,16 +77,17 @@ def save_checkpoint(
 
 
 def restore_checkpoint(
-    path: Path, model: nn.Module, optimiser: torch.optim.Optimizer
+    path: Location, model: nn.Module, optimiser: torch.optim.Optimizer
 ) -> tuple[Position, Weights]:
     """Loads `model` and `optimiser`, and returns the position and the best weights so far."""
     parts: dict[str, Any] = defaultdict(dict)
     with suppress(safetensors.SafetensorError, ValidationError):
-        with safetensors.safe_open(path, "pt") as file:
-            position = Position.model_validate_json(file.metadata()["position"])
-            for name in file.keys():  # noqa: SIM118 (not a dict)
-                part, _, key = name.partition("/")
-                parts[part][key] = file.get_tensor(name).clone()
+        for name, tensor in safetensors.torch.load(stored := path.read_bytes()).items():
+            part, _, key = name.partition("/")
+            parts[part][key] = tensor.clone()
+        # The library reads metadata only from a local file. The JSON header follows its length.
+        header = json.loads(stored[8 : 8 + int.from_bytes(stored[:8], "little")])
+        position = Position.model_validate_json(header["__metadata__"]["position"])
         model.load_state_dict(parts["model"])
         state = {int(part): values for part, values in parts.items() if part.isdigit()}
         optimiser.load_state_dict(optimiser.state_dict() | {"state": state})

@@ -2,8 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
-from pathlib import Path
+from collections.abc import Callable, Mapping
 from typing import SupportsFloat
 
 import numpy as np
@@ -12,6 +11,7 @@ from torch import nn
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import Epoch, Run
+from pointflow.storage import Location
 from pointflow.tasks.task import Tally, Task, Weights
 from pointflow.training.checkpoints import Position, restore_checkpoint, save_checkpoint, snapshot
 from pointflow.training.events import Notify, Progress
@@ -19,6 +19,7 @@ from pointflow.training.optimisers import apply_schedules
 from pointflow.training.sampling import Sampler, prefetched
 from pointflow.training.scoring import score
 from pointflow.training.stepping import Pass, Stepper
+from pointflow.training.stopping import STOP, Stopped
 from pointflow.training.team import Team
 
 CHECKPOINT_SECONDS = 600  # within an epoch; the end of each is saved too
@@ -34,7 +35,7 @@ class Loop:
         model: nn.Module,
         shards: Shards,
         run: Run,
-        checkpoint: Path,
+        checkpoint: Location,
         team: Team,
         notify: Notify,
     ) -> None:
@@ -55,10 +56,21 @@ class Loop:
         self.saved_at = time.monotonic()
 
     def fit(self) -> tuple[Run, Weights]:
+        with STOP.heeding():
+            self._train()
+            if self.best:
+                self.model.load_state_dict(self.best)
+            if len(self.validation):
+                self.run.facts |= self.task.calibrate(self._validate(lambda: None))
+        return self.run, snapshot(self.model)
+
+    def _train(self) -> None:
         per_epoch = self.sampler.steps_per_epoch
         steps = range(self.position.step, per_epoch * self.task.epochs)
         self.notify(self.run.model_copy(deep=True))
         self.notify(Progress(self.run.seed, steps.start, steps.stop))
+        if steps.start and steps.start // per_epoch > len(self.run.history):
+            self._end_epoch()  # It was stopped as it validated.
         self.model.train()
         clock, unread = time.perf_counter(), []
         most_unread = UNREAD_STEPS.get(self.team.device.type, 1)
@@ -68,7 +80,8 @@ class Loop:
             )
             unread.append(self.stepper.step(self._within_memory(passes)) | {"lr": rate})
             ends_epoch = (step + 1) % per_epoch == 0
-            saves = time.monotonic() - self.saved_at > CHECKPOINT_SECONDS
+            stops = STOP.asked  # Only the leader is asked, and only it saves: no need to agree.
+            saves = stops or time.monotonic() - self.saved_at > CHECKPOINT_SECONDS
             if ends_epoch or saves or step == steps.start or len(unread) == most_unread:
                 while unread:
                     self._record(unread.pop(0))
@@ -81,13 +94,9 @@ class Loop:
                 self._end_epoch()
             elif saves:
                 self._save()
+            if stops:
+                raise Stopped
             clock = time.perf_counter()
-
-        if self.best:
-            self.model.load_state_dict(self.best)
-        if len(self.validation):
-            self.run.facts |= self.task.calibrate(self._validate())
-        return self.run, snapshot(self.model)
 
     def _passes(self, step: int) -> list[Pass]:
         """This worker's parts of a step."""
@@ -119,9 +128,13 @@ class Loop:
     def _record(self, step: Mapping[str, SupportsFloat]) -> None:
         position, measured = self.position, {name: float(value) for name, value in step.items()}
         if not all(map(math.isfinite, measured.values())):
+            # A new one, since the loader's thread is using the sampler.
+            samples = Sampler(self.sampler.samples, self.settings.batch, self.run.seed)
+            names = self.task.sample_names(self.shards, samples.step_samples(position.step))
             raise InputError(
                 f"The loss or its gradient is not finite at step {position.step + 1} of seed "
-                f"{self.run.seed}. Lower train.lr, or set train.clip."
+                f"{self.run.seed}. Lower train.lr, or set train.clip; or look for a fault in "
+                f"that step's samples: {', '.join(sorted(set(names)))}."
             )
         position.step += 1
         for name, value in measured.items():
@@ -129,6 +142,7 @@ class Loop:
 
     def _end_epoch(self) -> None:
         position, run, per_epoch = self.position, self.run, self.sampler.steps_per_epoch
+        scores = self.task.metrics(self._validate(self._save)) if len(self.validation) else {}
         epoch = position.step // per_epoch
         metrics = {name: total / per_epoch for name, total in position.epoch_sums.items()}
         if position.epoch_samples:
@@ -137,7 +151,6 @@ class Loop:
         run.seconds += position.epoch_seconds
         position.epoch_sums, position.epoch_samples, position.epoch_seconds = {}, 0, 0.0
 
-        scores = self.task.metrics(self._validate()) if len(self.validation) else {}
         metrics |= {f"validation/{name}": value for name, value in scores.items()}
         if not scores or self.settings.keep == "last":
             run.kept_epoch = epoch
@@ -152,9 +165,16 @@ class Loop:
         self._save()
         self.notify(run.model_copy(update={"history": list(run.history)}))
 
-    def _validate(self) -> Tally:
+    def _validate(self, on_stop: Callable[[], None]) -> Tally:
+        def on_batch(done: int, total: int) -> None:
+            if STOP.asked:
+                on_stop()
+                raise Stopped
+
         self.team.follow_leader(self.model)
-        tally = score(self.task, self.model, self.shards, self.validation, self.team, testing=False)
+        tally = score(
+            self.task, self.model, self.shards, self.validation, self.team, False, on_batch
+        )
         self.model.train()
         return tally
 

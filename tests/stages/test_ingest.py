@@ -8,6 +8,7 @@ import pytest
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.runtime import parallel
+from pointflow.stages import ingest as stage
 from pointflow.stages.ingest import ingest
 from tests.projects import run, write_params
 
@@ -25,6 +26,18 @@ class Lines(Dataset):
     def rows(self, source):
         xyz = np.ones((self.length, 3), np.float32)
         yield {"name": source.name, "split": source.split, "label": source.label, "xyz": xyz}
+"""
+STREAM = """
+import weakref
+
+class Stream(Lines):
+    def rows(self, source):
+        made = []
+        for number in range(95):
+            xyz = np.full((self.length, 3), number, np.float32)
+            made.append(weakref.ref(xyz))
+            alive = sum(each() is not None for each in made)
+            yield {"name": str(number), "split": "train", "label": 0, "xyz": xyz, "alive": alive}
 """
 
 
@@ -49,6 +62,24 @@ def test_a_split_that_nothing_uses_is_refused(tmp_path):
         ingest(project, "own")
 
 
+def test_a_lazy_source_is_never_held_whole(tmp_path, monkeypatch):
+    (tmp_path / "own_stream.py").write_text(OWN_DATASET + STREAM)
+    monkeypatch.setattr(stage, "_BATCH_BYTES", 10 * 12_000)  # ten rows of 1,000 points
+    dataset = {"format": "own_stream:Stream", "path": ".", "length": 1000}
+    ingest(write_params(tmp_path, datasets={"own": dataset}), "own")
+    shards = Shards(tmp_path / "data/shards/own")
+    assert [shards[row]["xyz"][0, 0] for row in range(len(shards))] == list(range(95))
+    assert shards.column("alive").max() == 10
+
+
+def test_shards_that_cannot_fit_are_refused_before_any_file_is_read(tmp_path):
+    huge = OWN_DATASET.replace('["a", "b"]', '["a", "b"], shard_bytes=10**18')
+    (tmp_path / "own_huge.py").write_text(huge.replace("xyz = ", "1 / 0; xyz = "))
+    project = write_params(tmp_path, datasets={"own": {"format": "own_huge:Lines", "path": "."}})
+    with pytest.raises(InputError, match=r"need about 1,000,000,000,000 MB, .* Free some space"):
+        ingest(project, "own")
+
+
 def test_a_test_sample_that_copies_a_training_sample_is_reported(root, capsys):
     beds = root / "data/raw/furniture/bed"
     shutil.copy(beds / "train/bed_0001.off", beds / "test/copy.off")
@@ -61,8 +92,8 @@ def test_ray_starts_only_when_it_repays_its_start(monkeypatch, count, here):
     """Each item takes a second by this clock, and two cores would halve what is left."""
     monkeypatch.setattr(parallel, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
     monkeypatch.setattr(parallel.pyarrow, "cpu_count", lambda: 2)
-    monkeypatch.setattr(parallel, "local_ray", lambda cpus: nullcontext())
-    monkeypatch.setattr(parallel, "_map_on_ray", lambda _, items, *more: items)
+    monkeypatch.setattr(parallel, "local_ray", lambda **_: nullcontext())
+    monkeypatch.setattr(parallel, "map_here", lambda _, items, *more: enumerate(items))
     mapped = list(parallel.parallel_map(None, str, range(count), [1] * count, "auto"))
     assert mapped == [*map(str, range(here)), *range(here, count)]
 

@@ -127,12 +127,12 @@ def test_an_attempt_keeps_its_name_until_it_succeeds_and_others_wait(tmp_path):
     folder, waiting, later = tmp_path / "key", threading.Event(), []
 
     def rival():
-        with claim(folder, waiting.set) as attempt:
+        with claim(folder, tmp_path / "lock", waiting.set) as attempt:
             later.append(attempt)
 
-    with pytest.raises(KeyboardInterrupt), claim(folder, pytest.fail) as first:
+    with pytest.raises(KeyboardInterrupt), claim(folder, tmp_path / "lock", pytest.fail) as first:
         raise KeyboardInterrupt
-    with claim(folder, pytest.fail) as second:
+    with claim(folder, tmp_path / "lock", pytest.fail) as second:
         (thread := threading.Thread(target=rival)).start()
         assert waiting.wait(30) and not later
     thread.join()

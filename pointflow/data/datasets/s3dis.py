@@ -57,6 +57,9 @@ class S3dis(Scenes):
             notes.append(f"S3DIS has {_ROOMS} rooms, but {top} has {len(sources)}.")
         return self.describe(sources, {name: code for code, name in enumerate(CLASSES)}, notes)
 
+    def companions(self, source: Source) -> list[Path]:
+        return []
+
     def read(self, source: Source, repairs: list[Repair]) -> tuple[Cloud, np.ndarray]:
         tables, labels = [], []
         for file in sorted(source.path.glob("*.txt")):

@@ -39,6 +39,9 @@ class ScanNet(Scenes):
         notes += note_unlisted((path.name for path in self.path.glob("scans*/scene*")), sources)
         return self.describe(sources, NYU40_IDS, notes)
 
+    def companions(self, source: Source) -> list[Path]:
+        return [*self._label_files(source), *self.release.label_maps()]
+
     def read(
         self, source: Source, repairs: list[Repair]
     ) -> tuple[formats.Cloud, np.ndarray | None]:

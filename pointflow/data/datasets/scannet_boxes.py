@@ -93,6 +93,11 @@ class ScanNetBoxes(Dataset):
         notes = note_unlisted(present, sources)
         return Survey(sources, list(SIZE_TEMPLATES), ["colour"], facts, notes)
 
+    def companions(self, source: Source) -> list[Path]:
+        if source.path.suffix == ".npy":
+            return _arrays(source)
+        return [*object_files(source), beside(source, ".txt"), *self.release.label_maps()]
+
     def rows(self, source: Source) -> Iterable[Row | Repair]:
         repairs: list[Repair] = []
         from_arrays = source.path.suffix == ".npy"

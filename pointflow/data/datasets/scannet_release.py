@@ -102,11 +102,17 @@ class Release:
         owners = np.array([of_segment.get(segment, -1) for segment in distinct.tolist()], int)
         return owners[inverse], np.array([self._label_map.get(name, 0) for name, _ in objects], int)
 
-    def _brought(self, name: str) -> Path:
+    def label_maps(self) -> list[Path]:
+        return self._copies(_LABEL_MAP)
+
+    def _copies(self, name: str) -> list[Path]:
         # Beside the scans, or where ScanNet's code or VoteNet's keeps it.
-        for folder in (self.path, self.path / "Tasks" / "Benchmark", self.path / "meta_data"):
-            if (folder / name).is_file():
-                return folder / name
+        folders = (self.path, self.path / "Tasks" / "Benchmark", self.path / "meta_data")
+        return [folder / name for folder in folders if (folder / name).is_file()]
+
+    def _brought(self, name: str) -> Path:
+        if copies := self._copies(name):
+            return copies[0]
         origin = (
             "Fetch it with `download-scannet.py --label_map`"
             if name == _LABEL_MAP

@@ -1,7 +1,8 @@
 """The frozen backbone's features of many shapes, extracted once and kept on disk."""
 
 import hashlib
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from pathlib import Path
 
 import numpy as np
 import safetensors.torch
@@ -32,7 +33,8 @@ class FeatureStore:
         weights = hashlib.sha256(safetensors.torch.save(_copied(model.backbone))).hexdigest()
         key = [self.source, self.settings, weights, model.layer, shards.digest, rows.tolist()]
         path = Project.holding(shards.folder).features / f"{json_digest(key)[:32]}.safetensors"
-        with FileLock(path.with_suffix(".lock")):  # one worker extracts, and the others read
+        # One worker extracts, and the others read. A bucket has no locks, so there all may extract.
+        with FileLock(path.with_suffix(".lock")) if isinstance(path, Path) else nullcontext():
             with suppress(FileNotFoundError, safetensors.SafetensorError):
                 return safetensors.torch.load(path.read_bytes())["features"]
             features = _extract(model, shards, rows)

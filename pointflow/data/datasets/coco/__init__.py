@@ -72,6 +72,9 @@ class Coco(Dataset):
         facts = {"rows": "images", "origins": origins, "category_ids": ids}
         return Survey([*sources], classes, facts=facts, notes=notes)
 
+    def companions(self, source: Source) -> list[Path]:
+        return []
+
     def rows(self, source: Source) -> Iterator[Row | Repair]:
         assert isinstance(source, ImageSource)
         data, annotations = source.path.read_bytes(), source.annotations
