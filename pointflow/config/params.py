@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import field_validator
 from ruamel.yaml import YAML, YAMLError
 
-from pointflow.config.components import is_users_own
+from pointflow.config.components import users_classes
 from pointflow.config.datasets import DatasetSettings, GeneratedSettings, parse_dataset
 from pointflow.config.experiments import Experiment, Workers, expand_bare_name
 from pointflow.config.runtime import Runtime
@@ -124,9 +124,9 @@ def _add_fine_tuning(
         problem = f"{folder} is no model folder, having no {ModelCard.file_name}. Correct the path."
         raise wrong_setting(f"{where}.start_from", problem)
     card, named = ModelCard.read(root / folder), expand_bare_name(entry.get("model"))
-    model, task = card.settings["model"]["name"], card.settings["task"]
-    if is_users_own(model) and not (isinstance(named, dict) and named.get("name") == model):
-        problem = f"{folder} would import and run {model}. If you trust it, name it here."
+    task, allowed = card.settings["task"], users_classes(named) if isinstance(named, dict) else []
+    for code in set(users_classes(card.settings["model"])) - set(allowed):
+        problem = f"{folder} would import and run {code}. If you trust it, name it here."
         raise wrong_setting(f"{where}.model", problem)
     if entry.get("task", task) != task:
         raise wrong_setting(f"{where}.task", f"must be {task}, to start from {folder}.")

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pointflow.config.components import users_modules
 from pointflow.config.datasets import GENERATORS, DatasetSettings, GeneratedSettings
 from pointflow.config.experiments import Experiment
 from pointflow.config.params import Params
@@ -37,8 +38,9 @@ def all_plans(params: Params) -> dict[str, Plan]:
     }
 
 
-def _modules(experiment: Experiment) -> tuple[str, str]:
-    return experiment.implementation.module, experiment.network.module
+def _modules(experiment: Experiment) -> list[str]:
+    own = users_modules(experiment.model)
+    return [experiment.implementation.module, experiment.network.module, *own]
 
 
 def _plan(stage: str, settings: Any, *modules: str) -> Plan:

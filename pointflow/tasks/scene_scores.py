@@ -61,7 +61,9 @@ class Scorer:
                 thinned = xyz.take(members, axis=0)
                 for kept, centre, weights in cover(thinned, wanted, self.cropper, blend, random):
                     offsets = thinned.take(kept, axis=0) - centre
-                    crop = Crop(take(points, members[kept]), offsets, matrix)
+                    crop = Crop(
+                        take(points, members[kept]), offsets, matrix, centre % self.cropper.voxel
+                    )
                     yield slots[members[kept]], weights, self.inputs.sample(crop, scene)
 
         # The last column adds up the weights.

@@ -33,7 +33,7 @@ class Inputs:
         recolour: Callable[[np.ndarray], np.ndarray] = lambda colour: colour,
         colourless: bool = False,
     ) -> dict[str, np.ndarray]:
-        """`xyz` from the crop's minimum corner, and all the `inputs` side by side."""
+        """`xyz` from a corner of the grid that thinned the crop, and all the `inputs` side by side."""
         xyz, parts = crop.offsets - _lowest(crop.offsets), []
         for name in self.names:
             values = xyz if name == "xyz" else self._encode(name, crop, scene)
@@ -44,7 +44,11 @@ class Inputs:
                 mean, deviation = np.array(self.moments[name], np.float32)
                 values = ((values - mean) / deviation).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
             parts.append(values)
-        return {"xyz": xyz, "inputs": np.concatenate([xyz[:, :0], *parts], 1, dtype=np.float32)}
+        on_grid = crop.offsets + crop.phase
+        return {
+            "xyz": on_grid - np.floor(_lowest(on_grid) / self.voxel) * np.float32(self.voxel),
+            "inputs": np.concatenate([xyz[:, :0], *parts], 1, dtype=np.float32),
+        }
 
     def measure(self, crops: Sequence[tuple[Crop, Scene]]) -> Moments:
         moments = {}
