@@ -65,6 +65,8 @@ class LabelCodes:
             self._counted &= withheld == 0
         named = {code for codes in settings.codes.values() for code in codes}
         unlabelled = {*settings.ignored, *(_ASPRS_UNLABELLED if self.is_asprs else ())}
+        if path.suffix.lower() == ".bin":  # KITTI's
+            unlabelled.add(0)
         self.present = {  # how many points have each code
             code: count
             for code, count in self._count().items()

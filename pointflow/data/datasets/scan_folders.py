@@ -17,6 +17,7 @@ from pointflow.data.datasets.scan_contents import Contents, choose_features, poi
 from pointflow.data.datasets.scan_listing import list_scans
 from pointflow.data.datasets.scan_sampling import Areas, Labelled, draw_sample
 from pointflow.data.datasets.scenes import Scenes
+from pointflow.data.formats import kitti
 from pointflow.data.repairs import Repair
 from pointflow.data.scans.blocks import BLOCK_POINTS, Block, blocks
 from pointflow.data.scans.features import only_sources
@@ -98,7 +99,8 @@ class ScanFolders(Scenes):
         return super().rows(source)
 
     def companions(self, source: Source) -> list[Path] | None:
-        return []
+        is_kitti = source.path.suffix.lower() == ".bin"
+        return list(kitti.companions(source.path).values()) if is_kitti else []
 
     def splits(self, source: Source, tiles: int) -> Iterable[str]:
         if not self.tests_on_areas or source.split != "train":

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
-_INLINE = 70  # characters; a longer mapping has a line for each key
+_INLINE = 70  # characters; a longer mapping or list has a line for each entry
 
 
 class Noted(NamedTuple):
@@ -42,9 +42,13 @@ def _block(values: dict[str, Any]) -> CommentedMap:
         note = None
         if isinstance(value, Noted):
             value, note = value
-        is_long = isinstance(value, dict) and len(str(value)) > _INLINE
-        is_noted = isinstance(value, dict) and any(isinstance(v, Noted) for v in value.values())
-        block[key] = _block(value) if is_long or is_noted else _inline(value)
+        is_long = len(str(value)) > _INLINE
+        if isinstance(value, dict) and (is_long or Noted in map(type, value.values())):
+            block[key] = _block(value)
+        elif isinstance(value, list) and is_long:
+            block[key] = CommentedSeq(map(_inline, value))
+        else:
+            block[key] = _inline(value)
         if note:
             block.yaml_add_eol_comment(note, key, column=0)
     return block

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from pointflow.config.detection3d import DetectionLoss
+from pointflow.config.votenet import VoteNetSettings
 from pointflow.data.datasets import Dataset, Survey
 from pointflow.data.datasets.scenes import Scenes
 from pointflow.data.repairs import Repair
@@ -21,6 +23,7 @@ from pointflow.stages.proposal.draft import Draft, Noted
 from pointflow.stages.proposal.segmenter import Glimpse, Segmenter
 
 _TRIED = 4  # sources
+_FURNITURE = (0.4, 2.5)  # metres
 _LISTED = 12  # classes
 _FEWEST_STEPS, _MOST_EPOCHS = 2000, 300  # A small dataset needs more than the usual epochs.
 
@@ -120,7 +123,7 @@ def draft_rooms(dataset: Scenes, budget: Budget) -> Draft:
         for tiles in trial.rows
     ]
     points = trial.training_sources * float(np.mean([room.points for room in rooms]))
-    experiment, seconds = Segmenter(rooms, True, budget).experiment(points, trial.training_sources)
+    experiment, seconds = Segmenter(rooms, budget).experiment(points, trial.training_sources)
     return trial.draft(experiment | {"augment": Noted({"slope": 0}, "floors are level")}, seconds)
 
 
@@ -128,11 +131,31 @@ def draft_frames(dataset: Dataset, budget: Budget) -> Draft:
     trial = _Trial.of(dataset, "scenes with 3D boxes")
     batch = 8 * max(1, budget.gpus)
     epochs, seconds = trial.schedule(budget, 0.25, batch, 100)
-    experiment = {
-        "model": Noted("votenet", "its radii suit furniture; mtc_rcnn also learns from the images"),
-        "train": {"epochs": epochs, "batch": batch},
+    sides = np.concatenate([row["boxes"][:, 3:6] for rows in trial.rows for row in rows]).max(
+        axis=1
+    )
+    size = float(np.median(sides)) if len(sides) else 1.0
+    return trial.draft(_votenet(size) | {"train": {"epochs": epochs, "batch": batch}}, seconds)
+
+
+def _votenet(size: float) -> dict[str, Any]:
+    """For objects whose longest side is `size` metres. The published radii are for one metre."""
+    if _FURNITURE[0] <= size <= _FURNITURE[1]:
+        return {"model": Noted("votenet", "the paper's radii suit objects of this size")}
+
+    def scaled(length: float) -> float:
+        return float(f"{length * size:.2g}")
+
+    model, loss = VoteNetSettings(), DetectionLoss()
+    levels = [level.resolved() | {"radius": scaled(level.radius)} for level in model.levels]
+    clusters = {"radius": scaled(model.clusters.radius)}
+    return {
+        "model": Noted(
+            {"name": "votenet", "levels": levels, "clusters": clusters},
+            f"with radii for objects of about {size:.2g} m",
+        ),
+        "loss": {"near": scaled(loss.near), "far": scaled(loss.far)},
     }
-    return trial.draft(experiment, seconds)
 
 
 def draft_images(dataset: Dataset, budget: Budget) -> Draft:

@@ -16,6 +16,8 @@ from pointflow.data.datasets.label_codes import LabelCodes, labelled_runs
 from pointflow.data.datasets.scan_contents import Contents, point_bytes
 from pointflow.data.datasets.scan_folders import ScanFolders
 from pointflow.data.datasets.scan_sampling import CHOICE
+from pointflow.data.scans import to_tiles
+from pointflow.data.scans.spacing import is_placed
 from pointflow.data.splits import SPLITS, lot
 from pointflow.errors import InputError
 from pointflow.stages.proposal.budget import Budget
@@ -26,7 +28,7 @@ from pointflow.stages.proposal.semantic_kitti import kitti_classes
 _READ_POINTS, _READ_FILES = 8_000_000, 256
 _RUN, _RUNS = 50_000, 8  # The least that is read of a large file. A LAZ chunk is one run.
 _MEASURED = 4  # scans
-_FEW_POINTS, _SMALL_SHARE = 200, 1e-3  # A code with less than both is too rare to learn.
+_FEW_POINTS, _SMALL_SHARE = 500, 1e-3  # A code with less than both is too rare to learn.
 # Seconds for a point on one core, and for DVC to hash a byte.
 _TILING, _DECODING, _HASHING = 2e-6, 0.5e-6, 2.5e-9
 
@@ -76,7 +78,10 @@ def draft_scans(dataset: ScanFolders, budget: Budget) -> Draft:
         for each in opened
         if each.xyz is not None
     ]
-    segmenter, size = Segmenter(glimpses, bool(unit), budget), point_bytes(dataset.features)
+    if not unit and "height" in dataset.features:
+        for each in glimpses:  # This refuses what ingest would: scans too tall to be in metres.
+            to_tiles(formats.Cloud(each.window), each.name, ["height"], {})
+    segmenter, size = Segmenter(glimpses, budget), point_bytes(dataset.features)
     limits = {"time": segmenter.most_points / share, "disk": budget.shard_bytes / size}
     limit = min(limits, key=limits.__getitem__)
     most = dataset.settings.most_points or _rounded(limits[limit])
@@ -121,7 +126,7 @@ def _open(dataset: ScanFolders, source: Source, allowance: int, measure: bool) -
             yield run
 
     contents, xyz = Contents.of(runs()), np.concatenate(places)
-    usable = np.isfinite(xyz).all(axis=1).any()
+    usable = is_placed(xyz).any()
     return _Opened(source, contents, count or contents.points, systems[0], xyz if usable else None)
 
 

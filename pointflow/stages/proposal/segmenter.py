@@ -3,20 +3,17 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from pointflow.config.experiments import SegmentationExperiment
-from pointflow.data.formats import Cloud
-from pointflow.data.scans import to_tiles
+from pointflow.data.scans.spacing import is_placed, spacing
 from pointflow.data.scans.tiling import localise
-from pointflow.data.scenes.scene import scenes_of
 from pointflow.data.scenes.voxels import voxelise
-from pointflow.records import Facts
+from pointflow.errors import InputError
 from pointflow.stages.proposal.budget import Budget
 from pointflow.stages.proposal.draft import Noted
-from pointflow.tasks.scene_facts import measure_scenes
 
 
 class _Recipe(NamedTuple):
@@ -34,8 +31,8 @@ _ENOUGH_CROPS = 50_000  # in a training
 _FEWEST_CROPS = 32  # in an epoch, as the task has it
 _WINDOW = 2**17  # points of a scan, from which its spacing is measured
 _CONTEXT = 10  # Metres: a crop reaches this far, or a fifth of a smaller scan's width.
-_FINER = 0.8  # than `voxel: auto`, since a voxel's points share one prediction
-_LAYERS = 3  # The most voxels above a place on the map, on average.
+_VOXEL = 1.15  # in spacings: a voxel's points share one prediction, so it holds one or two
+_LAYERS = 3  # The most surfaces above a place on the map, on average.
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class Glimpse:
 
     @classmethod
     def of(cls, name: str, xyz: np.ndarray, share: float = 1.0, unit: float = 1.0) -> "Glimpse":
-        xyz = xyz[np.isfinite(xyz).all(axis=1)]
+        xyz = xyz[is_placed(xyz)]
         return cls(name, localise(xyz, unit)[1], round(len(xyz) / share))
 
     @property
@@ -61,10 +58,20 @@ class Glimpse:
     def is_whole(self) -> bool:
         return self.points == len(self.xyz)
 
-    def window(self) -> Cloud:
-        centre = self.xyz[len(self.xyz) // 2]
-        gaps = np.abs(self.xyz[:, :2] - centre[:2]).max(axis=1)
-        return Cloud(self.xyz[gaps.argsort(kind="stable")[:_WINDOW]].astype(np.float64))
+    @cached_property
+    def window(self) -> np.ndarray:
+        """A compact part."""
+        gaps = np.abs(self.xyz[:, :2] - self.xyz[len(self.xyz) // 2, :2]).max(axis=1)
+        return self.xyz[gaps.argsort(kind="stable")[:_WINDOW]].astype(np.float64)
+
+    def spacing(self) -> float | None:
+        found = spacing(self.window)
+        if found is None:
+            return None
+        if self.is_whole:
+            return found.surface
+        # A run of a shuffled file is far sparser than the file.
+        return min(found.surface, math.sqrt(_LAYERS * self.sides.prod() / self.points))
 
     def voxels(self, size: float) -> float:
         """Of the whole scan. Runs that were skipped may lie in the same voxels as the others."""
@@ -73,9 +80,9 @@ class Glimpse:
 
 
 class Segmenter:
-    def __init__(self, scans: Sequence[Glimpse], unit_is_known: bool, budget: Budget) -> None:
+    def __init__(self, scans: Sequence[Glimpse], budget: Budget) -> None:
         self.budget, self.recipe = budget, _ON_GPU if budget.gpus else _ON_CPU
-        self.voxel = self._voxel(scans, {"unit": 1.0} if unit_is_known else {})
+        self.voxel = self._voxel(scans)
         voxels = sum(scan.voxels(self.voxel.value) for scan in scans)
         self._crops_a_point = voxels / sum(scan.points for scan in scans) / self.recipe.crop
 
@@ -100,21 +107,11 @@ class Segmenter:
             "train": {"epochs": epochs, "batch": batch, "lr": 0.005, "weight_decay": 0.05},
         }, seconds
 
-    def _voxel(self, scans: Sequence[Glimpse], facts: Facts) -> Noted:
-        windows = [scan.window() for scan in scans]
-        # `height` makes this refuse what ingest would: scans that cannot be in metres.
-        tiles = [
-            tile
-            for scan, window in zip(scans, windows, strict=True)
-            for tile in to_tiles(window, scan.name, ["height"], facts, np.zeros(len(window.xyz)))
-        ]
-        automatic = SegmentationExperiment(dataset="", model={})
-        fitting = _FINER * measure_scenes(automatic, scenes_of(tiles), [""], [])["voxel"]
-        # A run of a shuffled file is far sparser than the file.
-        spacings = [
-            math.sqrt(each.sides.prod() / each.points) for each in scans if not each.is_whole
-        ]
-        fitting = min(fitting, 2 * np.median(spacings)) if spacings else fitting
+    def _voxel(self, scans: Sequence[Glimpse]) -> Noted:
+        spacings = [found for scan in scans if (found := scan.spacing())]
+        if not spacings:
+            raise InputError("No training scan has two different points. Export them again.")
+        fitting = _VOXEL * np.median(spacings)
         reach = min(_CONTEXT, np.median([scan.sides.max() for scan in scans]) / 5)
         least = reach * math.sqrt(math.pi / self.recipe.crop)
         if fitting >= least:
