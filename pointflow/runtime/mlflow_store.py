@@ -10,17 +10,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from threading import Thread
+from urllib.parse import parse_qsl, quote_plus, unquote
 
 from pointflow.config.project import Project
 from pointflow.errors import InputError
+from pointflow.storage import without_credentials
 
 _PRIVATE = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",  # or the dashboard fetches a catalogue of language models
 }
 _DEFAULTS = {
-    # MLflow's own retries would hold a stage up for minutes when a server is down.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "1",
+    # MLflow's own retries take minutes, and can create a run twice. The courier tries again.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_DISABLE_AGENT_HINT": "true",
@@ -28,16 +31,44 @@ _DEFAULTS = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
 }
+_SECRET_NAME = re.compile("password|pwd|secret|token|key", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Store:
     uri: str
-    artifacts: str | None  # None where a server decides
+    folder: Path  # the project's, whichever store it uses
 
     @property
     def is_server(self) -> bool:
         return self.uri.startswith(("http://", "https://"))
+
+    @property
+    def is_file(self) -> bool:
+        return self.uri.startswith("sqlite:")
+
+    @property
+    def artifacts(self) -> str | None:
+        """None where a server decides."""
+        keeps_its_own = self.uri.startswith(("http", "databricks"))
+        return None if keeps_its_own else (self.folder / "artifacts").as_uri()
+
+    def snapshot(self, digest: str) -> Path:
+        return snapshot_path(self.folder, digest)
+
+    def redacted(self, text: str) -> str:
+        """Errors quote the URI and the headers, in whole or in part."""
+        secrets = re.findall(r"://[^:/@]*:(.+)@", self.uri)
+        named = [*parse_qsl(self.uri.partition("?")[2]), *os.environ.items()]
+        secrets += [each for name, each in named if _SECRET_NAME.search(name) and len(each) > 5]
+        text = without_credentials(text)
+        for secret in sorted(filter(None, map(str.strip, secrets)), key=len, reverse=True):
+            for spelling in (secret, unquote(secret), quote_plus(secret)):
+                text = text.replace(spelling, "***")
+        return text
+
+    def describe(self, error: object) -> str:
+        return self.redacted(str(error)).strip().partition("\n")[0][:300]
 
 
 def find_store(project: Project) -> Store:
@@ -47,17 +78,16 @@ def find_store(project: Project) -> Store:
     chosen = project.params.runtime.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
     # SQLAlchemy decodes the path, and would end it at a question mark.
     database = str(project.mlflow / "mlflow.db").replace("%", "%25").replace("?", "%3F")
-    uri = chosen or f"sqlite:///{database}"
-    keeps_artifacts = uri.startswith(("http", "databricks"))
-    return Store(uri, None if keeps_artifacts else (project.mlflow / "artifacts").as_uri())
+    return Store(chosen or f"sqlite:///{database}", project.mlflow)
 
 
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+def snapshot_path(mlflow_folder: Path, digest: str) -> Path:
+    """Beside the store and not in it, so that a deleted store can be refilled."""
+    return mlflow_folder.with_name("snapshots") / Path(f"{digest}.zip").name
 
 
 @contextmanager
-def dashboard(store: Store, port: int, log: Path) -> Iterator[subprocess.Popen[bytes]]:
+def dashboard(store: Store, port: int, log: Path) -> Iterator[subprocess.Popen[str]]:
     """Serves the store on loopback, and enters once the server answers."""
     if _is_listening(port):
         raise InputError(f"Port {port} is in use. Choose another with --port.")
@@ -69,10 +99,10 @@ def dashboard(store: Store, port: int, log: Path) -> Iterator[subprocess.Popen[b
     environment["PATH"] = ""
     if store.artifacts:
         environment["MLFLOW_DEFAULT_ARTIFACT_ROOT"] = store.artifacts
-    with (
-        log.open("wb") as output,
-        subprocess.Popen(command, env=environment, stdout=output, stderr=output) as server,
-    ):
+    with subprocess.Popen(
+        command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
+    ) as server:
+        (scribe := Thread(target=_copy_output, args=(server, store, log), daemon=True)).start()
         try:
             while not _is_listening(port):
                 if server.poll() is not None:
@@ -81,6 +111,13 @@ def dashboard(store: Store, port: int, log: Path) -> Iterator[subprocess.Popen[b
             yield server
         finally:
             server.terminate()
+            scribe.join(5)
+
+
+def _copy_output(server: subprocess.Popen[str], store: Store, log: Path) -> None:
+    with log.open("w", buffering=1, encoding="utf-8") as file:
+        for line in server.stdout or ():
+            file.write(store.redacted(line))
 
 
 def _is_listening(port: int) -> bool:

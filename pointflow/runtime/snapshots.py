@@ -20,8 +20,8 @@ from pointflow.config.sources import source_files
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import ModelCard
-from pointflow.runtime.mlflow_store import without_credentials
-from pointflow.storage import file_digest, json_digest, write_file
+from pointflow.runtime.mlflow_store import snapshot_path
+from pointflow.storage import file_digest, json_digest, without_credentials, write_file
 
 Files = dict[str, bytes]  # by their paths in a project
 Sections = dict[str, dict[str, Any]]  # of params.yaml
@@ -45,11 +45,6 @@ def provenance(project: Project, name: str) -> dict[str, str]:
         **{f"{package}_version": version(package) for package in ("pointflow", "torch")},
     }
     return {key: value for key, value in found.items() if value}
-
-
-def snapshot_path(mlflow_folder: Path, digest: str) -> Path:
-    """Beside the store and not in it, so that a deleted store can be refilled."""
-    return mlflow_folder.with_name("snapshots") / f"{digest}.zip"
 
 
 def settings_files(project: Project, name: str) -> Files:

@@ -4,7 +4,8 @@ import webbrowser
 
 from pointflow.config.project import Project
 from pointflow.errors import InputError
-from pointflow.runtime.mlflow_store import dashboard, find_store, without_credentials
+from pointflow.runtime.mlflow_courier import Courier
+from pointflow.runtime.mlflow_store import dashboard, find_store
 from pointflow.stages.display import say
 
 # MLflow otherwise opens on its pages for language models, which show no training runs.
@@ -14,10 +15,12 @@ _FIRST_PAGE = "/#/experiments?workflowType=machine_learning"
 def ui(project: Project, port: int, browser: bool) -> None:
     store = find_store(project)
     if store.is_server:
-        _point_to(without_credentials(store.uri), browser)
+        with Courier(store):
+            _point_to(store.redacted(store.uri), browser)
         return
     log = project.mlflow / "dashboard.log"
-    with dashboard(store, port, log) as server:
+    # The courier delivers what stages left behind, such as the end of a run whose machine died.
+    with Courier(store), dashboard(store, port, log) as server:
         _point_to(f"http://127.0.0.1:{port}", browser)
         say("Ctrl-C stops it.")
         if server.wait():

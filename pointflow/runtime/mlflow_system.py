@@ -1,0 +1,47 @@
+"""Samples the machine's load, under the names that MLflow's page of system metrics shows."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from threading import Event, Thread
+from typing import Any
+
+from pointflow.records import Metrics
+
+INTERVAL = 10.0  # seconds
+
+
+class Gauges:
+    def __init__(self) -> None:
+        from mlflow.system_metrics.metrics.cpu_monitor import CPUMonitor
+        from mlflow.system_metrics.metrics.disk_monitor import DiskMonitor
+        from mlflow.system_metrics.metrics.gpu_monitor import GPUMonitor
+
+        self._monitors: list[Any] = [CPUMonitor(), DiskMonitor()]
+        with suppress(ImportError, RuntimeError):  # no nvidia-ml-py, or no GPU
+            self._monitors.append(GPUMonitor())
+        self.read()  # the processor's load is a mean since the last reading
+
+    def read(self) -> Metrics:
+        found: Metrics = {}
+        for monitor in self._monitors:
+            monitor.collect_metrics()
+            found |= monitor.aggregate_metrics()
+            monitor.clear_metrics()
+        return {f"system/{name}": value for name, value in found.items()}
+
+
+@contextmanager
+def repeated(action: Callable[[], None]) -> Iterator[None]:
+    """On a thread, since an epoch may last for hours."""
+    ended = Event()
+
+    def repeat() -> None:
+        while not ended.wait(INTERVAL):
+            action()
+
+    (thread := Thread(target=repeat, daemon=True)).start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
