@@ -94,7 +94,7 @@ def test_a_folder_is_summed_up_despite_its_unreadable_files(tmp_path, summary):
     assert (found["files"], found["unreadable"], found["point_files"]["points"]) == (6, 2, 422)
     assert found["images"]["sizes"] == [{"width": 5, "height": 3, "images": 1}]
     assert "empty.ply" in found["problems"][0] and "empty.jpg" in found["problems"][1]
-    assert "Points in files that have no `label`: 16." in found["problems"]
+    assert "Points in files that have no `label`, `intensity`, `error`: 16." in found["problems"]
 
 
 @pytest.mark.parametrize("name", ["absent.laz", "empty.laz", "empty.json", "empty.png", "a.doc"])

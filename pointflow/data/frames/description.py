@@ -15,6 +15,8 @@ from pointflow.errors import InputError
 
 SHARED = "shared.json"
 
+_Pixels = Annotated[float, Field(gt=-1e6, lt=1e6)]
+
 _ROUNDING = 0.01  # allowed in a rotation's entries
 _NEEDED = {
     "colour": "the path of the colour image",
@@ -32,8 +34,8 @@ _NEEDED_WITH_POSE = {
 class Intrinsics(JsonObject):
     fx: PositiveFloat
     fy: PositiveFloat
-    cx: float
-    cy: float
+    cx: _Pixels
+    cy: _Pixels
     width: PositiveInt | None = None
     height: PositiveInt | None = None
 

@@ -88,14 +88,14 @@ def _to_metres(stored: np.ndarray, scale: float, file: Path) -> np.ndarray:
     scale = float(f"{scale:.7g}")  # RealSense reports 0.001 as a float32: 0.00100000004749745
     with np.errstate(all="ignore"):
         metres = (np.asarray(stored, float) * scale).astype(np.float32)
-        read = np.isfinite(metres) & (stored > 0) & (stored != _SATURATED)
+        read = np.isfinite(stored) & (stored > 0) & (stored != _SATURATED)
     if read.any() and not _NEAREST <= (median := np.median(metres[read])) <= _FARTHEST:
         raise InputError(
             f"{file} has a median depth of {median:,.6g} m with `depth_scale` {scale:g}, outside "
             f"{_NEAREST} to {_FARTHEST} m. Set it to the metres in one unit: 0.001 for "
             "millimetres, and 1 for metres."
         )
-    return np.where(read, metres, np.float32(0))
+    return np.where(read & np.isfinite(metres), metres, np.float32(0))
 
 
 def _check_intrinsics(lens: Intrinsics, size: tuple[int, int], path: Path) -> None:

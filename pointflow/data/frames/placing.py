@@ -18,7 +18,7 @@ _FLIPS = {"opencv": [1, 1, 1], "opengl": [1, -1, -1]}
 _SAMPLED = 20_000  # pixels, to find what the boxes hold
 _NEAR = 0.25  # times a box's longest side
 _SEEN = 0.001  # of the points, inside a box that frames share
-_LARGEST = 10  # metres, for a box's middle side
+_WIDEST, _LONGEST = 10, 100  # metres, for a box's middle side and its longest
 
 
 def orient(path: Path, description: Description) -> tuple[np.ndarray, dict[str, Axes]]:
@@ -86,7 +86,7 @@ def _with(frame: Frame, upright: np.ndarray, boxes: list[Box], kept: np.ndarray)
 
 def _in_metres(boxes: list[Box], path: Path) -> np.ndarray:
     for box in boxes:
-        if sorted(box.size)[1] > _LARGEST:
+        if sorted(box.size)[1] > _WIDEST or max(box.size) > _LONGEST:
             sides = " x ".join(f"{side:g}" for side in box.size)
             raise InputError(f"{path} has a `{box.label}` of {sides} m. Give boxes in metres.")
     return to_array(boxes)

@@ -44,7 +44,7 @@ class Frames:
         self.sizes: Counter[tuple[int, int]] = Counter()
         self._ranges, self._boxes = Attributes(), _Boxes()
         self._spacings: list[float] = []
-        self._points = self._empty = 0
+        self._points = self._labelled = self._empty = 0
 
     def add(self, path: Path, measure: bool) -> None:
         frame = read_frame(path, repairs=self.problems.counted)
@@ -52,6 +52,7 @@ class Frames:
         xyz, (height, width) = frame.points(read), frame.depth.shape
         self.sizes[width, height] += 1
         self._points += len(read)
+        self._labelled += frame.names is not None
         self._empty += frame.names == []
         self._ranges.add("depth", frame.depth.ravel()[read])
         for name, values in zip("xyz", frame.axes.points_to_user(xyz).T, strict=True):
@@ -66,9 +67,9 @@ class Frames:
     def summary(self) -> Summary:
         pixels = sum(width * height * count for (width, height), count in self.sizes.items())
         surface = self._spacings and {"surface": float(f"{np.median(self._spacings):.3g}")}
+        labels = {"frames_with_no_object": self._empty, **self._boxes.summary()}
         return {
             "frames": self.sizes.total(),
-            "frames_with_no_object": self._empty,
             "points": self._points,
             "percent_with_depth": round(100 * self._points / pixels, 2),
             "sizes": _sizes(self.sizes, "frames"),
@@ -78,7 +79,7 @@ class Frames:
                 if each["min"] is not None
             ],
             "spacing": surface or None,
-            **self._boxes.summary(),
+            **(labels if self._labelled else {}),
         }
 
 

@@ -26,7 +26,7 @@ _OFTEN_EMPTY = {
 class Points:
     def __init__(self, problems: Problems) -> None:
         self.problems = problems
-        self.files: list[Summary] = []
+        self.files: Counter[Path] = Counter()  # the points read from each, even a damaged one
         self._axes, self._attributes = Attributes(), Attributes()
         self._codes: dict[str, Counter[float]] = defaultdict(Counter)  # by label field
         self._spacings: list[Spacing] = []
@@ -36,7 +36,7 @@ class Points:
 
     def add(self, path: Path, measure: bool, advance: Callable[[float], None]) -> None:
         """`measure` asks for its spacing. `advance` is told the share that has been read."""
-        declared, total = formats.count(path), 0
+        declared = formats.count(path)
         patches, strays, filled = Patches(), Strays(), set()
         counts: Counter[str] = Counter()
         for cloud in formats.stream(path, RUN):
@@ -49,8 +49,8 @@ class Points:
                 patches.add(xyz)
             filled |= {name for name, values in cloud.attributes.items() if _is_filled(values)}
             self._add_run(cloud, xyz)
-            total += len(cloud.xyz)
-            advance(total / (declared or total))
+            self.files[path] += len(cloud.xyz)
+            advance(self.files[path] / declared if declared else 1)
 
         counts["Points far from the rest"] = strays.count()
         for name in sorted(cloud.attributes.keys() - filled - _OFTEN_EMPTY):
@@ -60,7 +60,6 @@ class Points:
         self._spacings += filter(None, [patches.spacing()])
         self._systems.setdefault(cloud.crs, path)
         self._is_asprs &= "return_number" in cloud.attributes
-        self.files.append({"path": str(path), "points": total})
 
     def _add_run(self, cloud: formats.Cloud, xyz: np.ndarray) -> None:
         self._triangles += 0 if cloud.triangles is None else len(cloud.triangles)
@@ -76,7 +75,7 @@ class Points:
                 self._codes[name].update(dict(found))
 
     def summary(self) -> Summary:
-        total, axes = sum(file["points"] for file in self.files), self._axes.summary()
+        total, axes = self.files.total(), self._axes.summary()
         self._note_gaps(total)
         medians = np.median(self._spacings, axis=0).tolist() if self._spacings else None
         return {
@@ -94,12 +93,14 @@ class Points:
         }
 
     def _note_gaps(self, total: int) -> None:
-        notes = self.problems.notes
+        notes, lacking = self.problems.notes, defaultdict(list)
         for name, seen in self._attributes.seen.items():
             if seen.not_finite:
                 notes.append(f"NaN or infinite values of `{name}`: {seen.not_finite:,}.")
             if seen.rows < total:
-                notes.append(f"Points in files that have no `{name}`: {total - seen.rows:,}.")
+                lacking[total - seen.rows].append(f"`{name}`")
+        for count, names in lacking.items():
+            notes.append(f"Points in files that have no {', '.join(names)}: {count:,}.")
         if len(self._systems) > 1:
             first, second, *_ = self._systems.values()
             notes.append(f"The files differ in their CRS, as {first} and {second} do.")

@@ -69,12 +69,13 @@ def _folder_summary(
     names = [file.relative_to(folder) for file in files]
     tops = Counter(name.parts[0] if name.parent.name else "." for name in names)
     suffixes = Counter(name.suffix.lower() for name in names)
+    scans = [{"path": str(path), "points": count} for path, count in points.files.items()]
     return {
         "files": len(files),
         "bytes": sum(file.stat().st_size for file in files if file.is_file()),
         "suffixes": [{"suffix": key, "files": count} for key, count in suffixes.most_common()],
         "folders": [{"folder": key, "files": count} for key, count in tops.items()],
-        "point_files": points.summary() | {"files": points.files} if points.files else None,
+        "point_files": points.summary() | {"files": scans} if scans else None,
         "frames": frames.summary() if frames.sizes else None,
         "images": images.summary() if images.sizes else None,
     }

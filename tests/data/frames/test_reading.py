@@ -91,6 +91,7 @@ def test_aligned_float_depth_at_half_the_scale_keeps_its_geometry(tmp_path):
         ({"depth_scale": None}, "no `depth_scale`"),
         ({"depth_scale": 1}, "median depth of 2,000 m"),
         ({"depth_scale": 1e-6}, "median depth of 0.002 m"),
+        ({"depth_scale": 1e308}, "median depth of inf m"),
         ({"depth": "a.jpg"}, "24 x 32 x 3 values of uint8"),
         ({"depth": "grey.png"}, "24 x 32 values of uint8"),
         ({"depth": "half.png"}, '16 x 12 pixels.*"aligned": true'),
