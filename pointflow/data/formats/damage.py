@@ -39,7 +39,7 @@ def check_room(declared: int, least_bytes: int, room: int, things: str) -> None:
     """Whether `room` bytes could hold what a header declares, at `least_bytes` for each."""
     if declared * least_bytes > room:
         raise damaged(
-            f"the header declares {declared:,} {things} but the file has room for "
+            f"the header declares {declared:,} {things} but the file has room for at most "
             f"{max(room, 0) // least_bytes:,}"
         )
 
@@ -55,7 +55,7 @@ def check_fits_memory(size: int) -> None:
     limit = psutil.virtual_memory().total // _MEMORY_SHARE
     if size > limit:
         raise InputError(
-            f"{size / 1e9:,.1f} GB is too much to read at once: the limit is {limit / 1e9:,.1f} GB, "
-            f"1/{_MEMORY_SHARE} of this machine's memory. Split the file, or use a command that "
-            "streams it, as LAS or LAZ."
+            f"{size / 1e9:,.1f} GB is too much to read at once. The limit is {limit / 1e9:,.1f} "
+            f"GB, 1/{_MEMORY_SHARE} of this machine's memory. Split the file into smaller ones. "
+            "For segmentation, LAS and LAZ may have any size."
         )

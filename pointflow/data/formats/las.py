@@ -52,6 +52,8 @@ class LasFile:
             self.count: int = header.point_count
             self.dtype = header.point_format.dtype()
             first = header.start_of_first_evlr
+            if header.number_of_evlrs and first < len(self.head):
+                raise damaged("the header puts the extended records before the points")
             self.evlrs = _records(file, EVLR, first, header.number_of_evlrs, self.size)
             # Where the waveforms or the extended records begin.
             after = [header.start_of_waveform_data_packet_record, first if self.evlrs else 0]
@@ -108,7 +110,7 @@ def _head(file: BinaryIO, size: int) -> tuple[bytes, list[Record]]:
     if not fixed.startswith(b"LASF") or len(fixed) < _SMALLEST_HEADER:
         raise damaged("the file does not begin with a whole LAS header")
     header_size, start, vlr_count = struct.unpack_from("<HII", fixed, 94)
-    if not _SMALLEST_HEADER + vlr_count * VLR.size <= start <= size:
+    if not max(header_size, _SMALLEST_HEADER) + vlr_count * VLR.size <= start <= size:
         raise damaged(f"the header's {vlr_count:,} records and {start:,} bytes do not fit the file")
     head = fixed + file.read(start - len(fixed))
     return head, _records(file, VLR, header_size, vlr_count, start)

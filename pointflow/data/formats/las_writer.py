@@ -6,7 +6,9 @@ write them afresh from what it understands of them, and refuses COPC.
 
 import shutil
 import struct
-from typing import BinaryIO
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import lazrs
 import numpy as np
@@ -22,7 +24,8 @@ _UNDOCUMENTED, _BYTE, _SCALED = 0, 1, 8
 _LONGEST_UNDOCUMENTED = 7  # The length goes in the options, where laspy takes 8 for "scaled".
 _CONFIDENCE_STEP = 0.01  # A byte: the noise in a float's low bits would not compress.
 _ADDED_BYTES = 2
-_LAYOUT_AT, _LENGTH_AT, _WAVEFORMS_AT, _EVLRS_AT = 96, 105, 227, 235  # In the header.
+_LAYOUT_AT, _FORMAT_AT, _WAVEFORMS_AT, _EVLRS_AT = 96, 104, 227, 235  # In the header.
+_COMPRESSED = 0x80  # A flag in the point format.
 
 
 def highest_code(source: LasFile) -> int:
@@ -30,30 +33,52 @@ def highest_code(source: LasFile) -> int:
     return 31 if source.header.point_format.id < 6 else 255
 
 
-def write(source: LasFile, out: BinaryIO, codes: np.ndarray, confidence: np.ndarray) -> None:
+def must_expand(path: Path) -> bool:
+    """lazrs 0.8 encodes wave packets wrongly in formats 9 and 10, if scanner channels alternate."""
+    form = np.fromfile(path, np.uint8, _FORMAT_AT + 1)[_FORMAT_AT:]
+    return bool(np.isin(form, [9 | _COMPRESSED, 10 | _COMPRESSED]).any())
+
+
+def write(source: LasFile, out: BinaryIO, codes: np.ndarray, confidence: np.ndarray) -> int:
+    """Returns how many points kept their class, as noise or withheld."""
     form = source.header.point_format
     laszip = None
-    if source.header.are_points_compressed:
+    if source.header.are_points_compressed and not must_expand(source.path):
         laszip = lazrs.LazVlr.new_for_compression(form.id, form.num_extra_bytes + _ADDED_BYTES)
     out.write(_head(source, laszip))
-    encoder = lazrs.ParLasZipCompressor(out, laszip) if laszip else None
-    done = 0
+    if laszip is None:
+        spared = _write_points(source, out.write, codes, confidence)
+    else:
+        try:
+            encoder = lazrs.ParLasZipCompressor(out, laszip)
+            spared = _write_points(source, encoder.compress_many, codes, confidence)
+            encoder.done()
+        except lazrs.LazrsError as error:  # It hides the file's own exception.
+            raise OSError(f"Cannot write {out.name} ({error}). Is the disk full?") from None
+    _copy_tail(source, out)
+    return spared
+
+
+def _write_points(
+    source: LasFile, put: Callable[[Any], object], codes: np.ndarray, confidence: np.ndarray
+) -> int:
+    done = spared = 0
     for records in source.records():
         rows = slice(done, done := done + len(records))
-        labelled = _labelled(source, records, codes[rows], confidence[rows])
-        (encoder.compress_many if encoder else out.write)(labelled.ravel())
-    if encoder:
-        encoder.done()
-    _copy_tail(source, out)
+        points = source.points(records)
+        spare = np.isin(np.asarray(points.classification), _NOISE)
+        spare |= np.asarray(points.withheld, bool)
+        spared += int(spare.sum())
+        new = np.where(spare, np.int8(-1), codes[rows])
+        put(_labelled(source, records, new, confidence[rows]).ravel())
+    return spared
 
 
 def _labelled(
     source: LasFile, records: np.ndarray, codes: np.ndarray, confidence: np.ndarray
 ) -> np.ndarray:
     """(N, bytes) of the records with their new class, then the old class and the confidence."""
-    points = source.points(records)
-    old = np.array(points.classification)
-    labelled = (codes >= 0) & ~np.isin(old, _NOISE) & (np.asarray(points.withheld) == 0)
+    old, labelled = np.asarray(source.points(records).classification), codes >= 0
     out = np.empty((len(records), records.itemsize + _ADDED_BYTES), np.uint8)
     out[:, : records.itemsize] = records.view(np.uint8).reshape(len(records), -1)
     copies = out[:, : records.itemsize].view(records.dtype)[:, 0]
@@ -77,7 +102,8 @@ def _head(source: LasFile, laszip: lazrs.LazVlr | None) -> bytes:
     users_bytes = source.head[source.vlrs[-1].end if source.vlrs else size :]
     head = bytearray(b"".join([source.head[:size], *vlrs, users_bytes]))
     struct.pack_into("<II", head, _LAYOUT_AT, len(head), len(vlrs))
-    struct.pack_into("<H", head, _LENGTH_AT, source.dtype.itemsize + _ADDED_BYTES)
+    form = source.header.point_format.id | (_COMPRESSED if laszip else 0)
+    struct.pack_into("<BH", head, _FORMAT_AT, form, source.dtype.itemsize + _ADDED_BYTES)
     return bytes(head)
 
 

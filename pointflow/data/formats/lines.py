@@ -13,11 +13,12 @@ from pointflow.errors import InputError
 
 # Neither C's `1.#QNAN` nor a spreadsheet's `#N/A` or `#DIV/0!` may pass for a comment.
 COMMENT = re.compile(rb"#(?<!\S#)(?!N/A|[A-Z/0]+[!?]).*")
+SHORTEST_POINT = len("0 0 0")
 
 
 def plain(data: bytes) -> bytes:
-    """Without a byte-order mark, and with every line ended the Unix way."""
-    data = data.removeprefix(codecs.BOM_UTF8)
+    """Without a byte-order mark or padding, and with every line ended the Unix way."""
+    data = data.removeprefix(codecs.BOM_UTF8).rstrip(b"\0\x1a")
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data if data.endswith(b"\n") else data + b"\n"

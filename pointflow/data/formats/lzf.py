@@ -6,6 +6,7 @@ import numpy as np
 from pointflow.data.formats.damage import damaged
 
 _BEST_RATIO = 88  # Three bytes stand for at most 264.
+_LONGEST_LITERAL = 32
 
 
 def decompress(packed: bytes, size: int) -> bytes:
@@ -15,6 +16,13 @@ def decompress(packed: bytes, size: int) -> bytes:
         if _expand(np.frombuffer(packed, np.uint8), out):
             return out.tobytes()
     raise damaged(f"the compressed data do not expand to the declared {size:,} bytes")
+
+
+def store(data: bytes) -> bytes:
+    """Valid LZF that saves nothing: runs of literal bytes, each after its length less one."""
+    starts = np.arange(0, len(data), _LONGEST_LITERAL)
+    lengths = np.diff(starts, append=len(data))
+    return np.insert(np.frombuffer(data, np.uint8), starts, lengths - 1).tobytes()
 
 
 @numba.njit(cache=True, nogil=True)

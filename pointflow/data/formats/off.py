@@ -5,13 +5,20 @@ import re
 import numpy as np
 
 from pointflow.data.formats.cloud import AXES, COLOUR, NORMAL, Cloud, assemble, name_columns
-from pointflow.data.formats.damage import check_declared
-from pointflow.data.formats.lines import Lines
+from pointflow.data.formats.damage import check_declared, check_room
+from pointflow.data.formats.lines import SHORTEST_POINT, Lines
 from pointflow.data.formats.polygons import Polygons
 from pointflow.errors import InputError
 
 # The space after the keyword is optional because much of ModelNet40 begins like `OFF1046 900 0`.
 _HEADER = re.compile(r"(C?N?)OFF\s*(\d{1,18})\s+(\d{1,18})(?:\s+\d+)?", re.ASCII | re.I)
+_LONGEST_HEADER = 2**16  # Bytes, with any comments.
+
+
+def count(head: bytes, size: int) -> int:
+    _, vertex_count, face_count, _ = _header(Lines.split(head[:_LONGEST_HEADER]))
+    check_room(vertex_count + face_count, SHORTEST_POINT, size, "vertices and faces")
+    return vertex_count
 
 
 def parse(data: bytes) -> Cloud:

@@ -7,10 +7,17 @@ import numpy as np
 
 from pointflow.data.formats import lzf
 from pointflow.data.formats.cloud import COLOUR, Cloud, Field, assemble
-from pointflow.data.formats.damage import check_declared, damaged
-from pointflow.data.formats.lines import Lines, plain
+from pointflow.data.formats.damage import (
+    check_declared,
+    check_fits_memory,
+    check_records,
+    check_room,
+    damaged,
+)
+from pointflow.data.formats.lines import SHORTEST_POINT, Lines, plain
 
 _TYPES = {"f4", "f8"} | {f"{kind}{size}" for kind in "iu" for size in (1, 2, 4, 8)}
+_LAST_LINE = re.compile(rb"[\r\n]DATA[ \t]+(ascii|binary|binary_compressed)[ \t]*(\r\n|\n|\r)")
 
 
 @dataclass(frozen=True)
@@ -24,29 +31,60 @@ class _Column:
         return self.count * self.dtype.itemsize
 
 
-def parse(data: bytes) -> Cloud:
-    end = re.search(rb"[\r\n]DATA[ \t]+(ascii|binary|binary_compressed)[ \t]*(\r\n|\n|\r)", data)
-    if not end:
-        raise damaged("the PCD header has no DATA line of ascii, binary or binary_compressed")
-    header, body = data[: end.end()], data[end.end() :]
-    columns, points = _header(Lines.split(header))
-    if end[1] == b"ascii":
-        arrays = _ascii(Lines.split(body, plain(header).count(b"\n") + 1), columns, points)
-    elif end[1] == b"binary":
-        arrays = _binary(body, columns, points)
+@dataclass(frozen=True)
+class Header:
+    text: bytes
+    encoding: str
+    columns: list[_Column]
+    points: int
+
+    @classmethod
+    def of(cls, data: bytes) -> "Header":
+        if not (end := _LAST_LINE.search(data)):
+            raise damaged("the PCD header has no DATA line of ascii, binary or binary_compressed")
+        text = data[: end.end()]
+        return cls(text, end[1].decode(), *_entries(Lines.split(text)))
+
+    @property
+    def row_size(self) -> int:
+        return sum(column.size for column in self.columns)
+
+    def lines(self, data: bytes) -> Lines:
+        """Those of the points, in the ascii encoding."""
+        return Lines.split(data[len(self.text) :], plain(self.text).count(b"\n") + 1)
+
+
+def count(head: bytes, size: int) -> int:
+    header = Header.of(head)
+    room = size - len(header.text)
+    if header.encoding == "binary_compressed":
+        _packed_size(head[len(header.text) :], room, header)
     else:
-        arrays = _compressed(body, columns, points)
+        least = header.row_size if header.encoding == "binary" else SHORTEST_POINT
+        check_room(header.points, least, room, "points")
+    return header.points
+
+
+def parse(data: bytes) -> Cloud:
+    header = Header.of(data)
+    columns = header.columns
+    if header.encoding == "ascii":
+        arrays = _ascii(header.lines(data), columns, header.points)
+    elif header.encoding == "binary":
+        arrays = _binary(data[len(header.text) :], columns, header.points)
+    else:
+        arrays = _compressed(data[len(header.text) :], header)
     return assemble(field for pair in zip(columns, arrays, strict=True) for field in _fields(*pair))
 
 
-def _header(lines: Lines) -> tuple[list[_Column], int]:
+def _entries(lines: Lines) -> tuple[list[_Column], int]:
     """The columns, and the number of points."""
-    rows = (lines.string(row).lower().split() for row in range(len(lines)))
-    entries = {row[0]: row[1:] for row in rows if row}
+    rows = (lines.string(row).split() for row in range(len(lines)))
+    entries = {row[0].lower(): row[1:] for row in rows if row}
     names = entries.get("fields", [])
 
     def entry(key: str, pattern: str, length: int) -> list[str]:
-        words = entries.get(key, [])
+        words = [word.lower() for word in entries.get(key, [])]
         if not words or len(words) != length or not all(re.fullmatch(pattern, w) for w in words):
             raise damaged(f"the PCD header's {key.upper()} line is missing or not valid")
         return words
@@ -82,22 +120,27 @@ def _binary(body: bytes, columns: list[_Column], points: int) -> list[np.ndarray
     """Stored point by point."""
     ends = np.cumsum([column.size for column in columns])
     size = int(ends[-1])
-    # PCL pads its files with zeros.
-    padded = len(body) >= points * size and not body[points * size :].strip(b"\0\r\n")
-    check_declared(points, points if padded else len(body) // size, "points")
+    check_records(points, size, body, "points")
     parts = np.split(np.frombuffer(body, np.uint8, points * size).reshape(-1, size), ends[:-1], 1)
     return [part.view(column.dtype) for column, part in zip(columns, parts, strict=True)]
 
 
-def _compressed(body: bytes, columns: list[_Column], points: int) -> list[np.ndarray]:
-    """Stored column by column, after the compressed and the full size."""
+def _packed_size(body: bytes, room: int, header: Header) -> int:
+    """Compressed data begin with their size, and the size that they expand to."""
     if len(body) < 8:
         raise damaged("the compressed data are missing")
     packed_size, size = np.frombuffer(body, "<u4", 2).tolist()
-    packed = body[8 : 8 + packed_size]
-    check_declared(packed_size, len(packed), "compressed bytes")
-    check_declared(points * sum(column.size for column in columns), size, "bytes of points")
+    check_room(packed_size, 1, room - 8, "compressed bytes")
+    check_declared(header.points * header.row_size, size, "bytes of points")
+    return packed_size
+
+
+def _compressed(body: bytes, header: Header) -> list[np.ndarray]:
+    """Stored column by column."""
+    columns, points = header.columns, header.points
+    packed = body[8 : 8 + _packed_size(body, len(body), header)]
     ends = np.cumsum([column.size * points for column in columns])
+    check_fits_memory(size := points * header.row_size)
     parts = np.split(np.frombuffer(lzf.decompress(packed, size), np.uint8), ends[:-1])
     return [part.view(c.dtype).reshape(points, -1) for c, part in zip(columns, parts, strict=True)]
 
@@ -106,9 +149,9 @@ def _fields(column: _Column, values: np.ndarray) -> list[Field]:
     """What one column's (points, count) values stand for."""
     if column.name == "_":  # Padding.
         return []
-    if column.name in ("rgb", "rgba") and column.count == 1 and column.size == 4:
+    if column.name.lower() in ("rgb", "rgba") and column.count == 1 and column.size == 4:
         # Four bytes, whether the header calls them an integer or a float.
         blue, green, red, alpha = values.astype(column.dtype).view(np.uint8).T
         colour = list(zip(COLOUR, (red, green, blue), strict=True))
-        return [*colour, ("alpha", alpha)] if column.name == "rgba" else colour
+        return [*colour, ("alpha", alpha)] if column.name.lower() == "rgba" else colour
     return [(column.name, values[:, 0] if column.count == 1 else values)]

@@ -7,7 +7,7 @@ import numba
 import numpy as np
 
 from pointflow.data.formats.cloud import Cloud, Field, assemble
-from pointflow.data.formats.damage import check_declared, damaged
+from pointflow.data.formats.damage import PADDING, check_declared, check_room, damaged
 from pointflow.data.formats.lines import Lines, plain
 from pointflow.data.formats.polygons import Polygons
 from pointflow.errors import InputError
@@ -15,13 +15,15 @@ from pointflow.errors import InputError
 _ORDERS = {"ascii": "=", "binary_little_endian": "<", "binary_big_endian": ">"}
 _INTEGERS = {"char": "i1", "uchar": "u1", "short": "i2", "ushort": "u2", "int": "i4", "uint": "u4"}
 _INTEGERS |= {f"{u}int{8 * size}": f"{u or 'i'}{size}" for u in ("", "u") for size in (1, 2, 4, 8)}
-_TYPES = _INTEGERS | {"float": "f4", "double": "f8", "float32": "f4", "float64": "f8"}
+TYPES = _INTEGERS | {"float": "f4", "double": "f8", "float32": "f4", "float64": "f8"}
 _CORNERS = ("vertex_indices", "vertex_index")
+_CRS = re.compile(rb"[\r\n]comment crs ([^\r\n]+)")
 
 
 @dataclass(frozen=True)
 class _Property:
     name: str
+    line: int
     dtype: np.dtype
     length: np.dtype | None = None
     """For a list, the type of the count that precedes its items."""
@@ -37,37 +39,59 @@ class _Element:
     scalars: list[Field] = field(default_factory=list)
     polygons: Polygons | None = None
     lines: Lines | None = None
+    """Its rows, in a text file."""
+    ends: np.ndarray | None = None
+    """Where each of its rows ends, in a binary file."""
+
+    @property
+    def shortest_row(self) -> int:
+        return sum((prop.length or prop.dtype).itemsize for prop in self.properties)
 
     def check_count(self, present: int) -> None:
         check_declared(self.count, present, f"{self.name} rows")
 
 
-def parse(data: bytes) -> Cloud:
-    end = re.search(rb"[\r\n]end_header[ \t]*(\r\n|\n|\r)", data)
-    if not end:
-        raise damaged("the PLY header has no 'end_header' line")
-    header = data[: end.end()]
-    order, elements = _header(Lines.split(header))
-    if order == "=":
-        _read_text(elements, Lines.split(data[end.end() :], plain(header).count(b"\n") + 1))
-    else:
-        _read_binary(elements, data, end.end())
+def count(head: bytes, size: int) -> int | None:
+    header, order, elements = _header(head)
+    room = size - len(header)
+    for element in elements.values():
+        least = len(element.properties) if order == "=" else element.shortest_row
+        check_room(element.count, least, room, f"{element.name} rows")
+        room -= element.count * least
+    return elements["vertex"].count if "vertex" in elements else None
 
+
+def parse(data: bytes) -> Cloud:
+    header, _, elements = load(data)
+    crs = match[1].decode(errors="replace") if (match := _CRS.search(header)) else None
     vertices, faces = (elements.get(name, _Element(name, 0)) for name in ("vertex", "face"))
     if "tristrips" in elements or (faces.count and faces.polygons is None):
         raise InputError("the faces are not lists named vertex_indices. Export plain polygons.")
     if faces.polygons is None:
-        return assemble(vertices.scalars)
+        return assemble(vertices.scalars, crs=crs)
     place = [faces.lines.place] if faces.lines else []
-    return assemble(vertices.scalars, faces.polygons.triangulate(vertices.count, *place))
+    return assemble(vertices.scalars, faces.polygons.triangulate(vertices.count, *place), crs)
 
 
-def _header(lines: Lines) -> tuple[str, dict[str, _Element]]:
-    """NumPy's mark for the byte order, "=" meaning text, and the elements in the file's order."""
+def load(data: bytes) -> tuple[bytes, str, dict[str, _Element]]:
+    """The header's bytes, NumPy's mark for the byte order ("=" for text), and the elements."""
+    header, order, elements = _header(data)
+    if order == "=":
+        _read_text(elements, Lines.split(data[len(header) :], plain(header).count(b"\n") + 1))
+    else:
+        _read_binary(elements, data, len(header))
+    return header, order, elements
+
+
+def _header(data: bytes) -> tuple[bytes, str, dict[str, _Element]]:
+    if not (end := re.search(rb"[\r\n]end_header[ \t]*(\r\n|\n|\r)", data)):
+        raise damaged("the PLY header has no 'end_header' line")
+    lines = Lines.split(header := data[: end.end()])
     order, element = "", None
     elements: dict[str, _Element] = {}
     for row in range(len(lines) - 1):
-        match lines.string(row).lower().split():
+        spelt, number = lines.string(row).split(), lines.numbers[row]
+        match [word.lower() for word in spelt]:
             case ["ply"] | ["comment" | "obj_info", *_]:
                 pass
             case ["format", name, _] if name in _ORDERS and not order:
@@ -76,25 +100,27 @@ def _header(lines: Lines) -> tuple[str, dict[str, _Element]]:
                 order and name not in elements and re.fullmatch("[0-9]{1,18}", count)
             ):
                 element = elements[name] = _Element(name, int(count))
-            case ["property", "list", length, kind, name] if (
-                element and length in _INTEGERS and kind in _TYPES
+            case ["property", "list", length, kind, _] if (
+                element and length in _INTEGERS and kind in TYPES
             ):
                 element.properties.append(
-                    _Property(name, _dtype(kind, order), _dtype(length, order))
+                    _Property(spelt[-1], number, _dtype(kind, order), _dtype(length, order))
                 )
-            case ["property", kind, *words] if element and kind in _TYPES and words:
-                element.properties.append(_Property(" ".join(words), _dtype(kind, order)))
+            case ["property", kind, *words] if element and kind in TYPES and words:
+                element.properties.append(
+                    _Property(" ".join(spelt[2:]), number, _dtype(kind, order))
+                )
             case _:
                 raise damaged(
                     f"{lines.place(row)}: {lines.string(row)[:60]!r} is not valid in a PLY header"
                 )
     if not order:
         raise damaged("the PLY header has no 'format' line")
-    return order, {name: element for name, element in elements.items() if element.properties}
+    return header, order, {name: each for name, each in elements.items() if each.properties}
 
 
 def _dtype(name: str, order: str) -> np.dtype:
-    return np.dtype(order + _TYPES[name])
+    return np.dtype(order + TYPES[name])
 
 
 def _read_text(elements: dict[str, _Element], body: Lines) -> None:
@@ -115,24 +141,25 @@ def _read_text(elements: dict[str, _Element], body: Lines) -> None:
         for prop, at, column in columns:
             if prop.length is None:
                 element.scalars.append((prop.name, lines.cast(column, prop.dtype, prop.name)))
-            elif prop.name in _CORNERS:
+            elif prop.name.lower() in _CORNERS:
                 element.polygons = Polygons(values, at + 1, column)
 
 
 def _read_binary(elements: dict[str, _Element], data: bytes, at: int) -> None:
     for element in elements.values():
-        shortest_row = sum((prop.length or prop.dtype).itemsize for prop in element.properties)
+        shortest_row = element.shortest_row
         element.check_count(min(element.count, (len(data) - at) // shortest_row))
         if any(prop.length for prop in element.properties):
             at = _read_ragged(element, data, at)
             continue
         stop = at + element.count * shortest_row
+        element.ends = np.arange(at, stop, shortest_row) + shortest_row
         for prop in element.properties:
             column = _at_every_byte(data, prop.dtype)[at:stop:shortest_row]
             element.scalars.append((prop.name, column))
             at += prop.dtype.itemsize
         at = stop
-    if data[at:].strip(b"\0\r\n "):
+    if data[at:].strip(PADDING):
         raise damaged(f"{len(data) - at:,} bytes follow the data that the header declares")
 
 
@@ -143,11 +170,12 @@ def _read_ragged(element: _Element, data: bytes, at: int) -> int:
     raw = np.frombuffer(data, np.uint8)
     places, lengths, at = _locate(raw, at, element.count, np.array(layout), big_endian)
     element.check_count(places.shape[1])
+    element.ends = places[-1] + lengths[-1] * element.properties[-1].dtype.itemsize
     for prop, starts, sizes in zip(element.properties, places, lengths, strict=True):
         values = _at_every_byte(data, prop.dtype)
         if prop.length is None:
             element.scalars.append((prop.name, values[starts]))
-        elif prop.name in _CORNERS:
+        elif prop.name.lower() in _CORNERS:
             within = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
             corners = values[starts.repeat(sizes) + within * prop.dtype.itemsize]
             element.polygons = Polygons.packed(corners, sizes)

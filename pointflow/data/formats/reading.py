@@ -19,7 +19,10 @@ from pointflow.data.formats.damage import check_fits_memory
 from pointflow.errors import InputError
 
 _FORMATS = {
+    ".asc": "text",
+    ".bin": "kitti",
     ".csv": "text",
+    ".e57": "e57",
     ".las": "las",
     ".laz": "las",
     ".npy": "npy",
@@ -85,8 +88,10 @@ def naming(path: str | Path) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except OSError as error:
+        if error.filename is None:  # Such as a full disk, which is no fault of this file.
+            raise
         raise InputError(
-            f"{error.filename or path}: {error.strerror}. Check the path and its permissions."
+            f"{error.filename}: {error.strerror}. Check the path and its permissions."
         ) from None
 
 

@@ -1,17 +1,16 @@
 """A scan again, with a class and a confidence for each point."""
 
-import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 
 from pointflow.data.formats.labels import Labels
 from pointflow.data.formats.reading import count, format_of, module, naming, read
 from pointflow.errors import InputError
+from pointflow.storage import whole_file, write_file
 
 _HOLD_NO_LABELS = ("e57", "obj", "off", "stl")
 _HIGHEST_CODE = 2**31 - 1
@@ -21,8 +20,10 @@ def labelled_name(source: str | Path) -> str:
     """The output's file name. `chair.off` gives `chair.off.ply`, lest it meet a `chair.ply`."""
     source = Path(source)
     with naming(source):
-        if format_of(source) in _HOLD_NO_LABELS:
+        if (kind := format_of(source)) in _HOLD_NO_LABELS:
             return f"{source.name}.ply"
+        if kind == "las" and source.is_file() and module("las_writer").must_expand(source):
+            return f"{source.name}.las"
     return re.sub(r"(?i)(?<=.)\.copc(?=\.laz$)", "", source.name)
 
 
@@ -48,47 +49,50 @@ def check_codes(source: str | Path, codes: Iterable[int]) -> None:
 
 def write_labelled(
     source: str | Path, target: str | Path, codes: np.ndarray, confidence: np.ndarray
-) -> None:
+) -> int:
     """Writes `target` whole or not at all, in the format that `labelled_name` says.
 
     `codes` and `confidence` are (N,), in the file's order. The code -1 leaves a point unlabelled.
+    Returns how many points kept their class, as LAS's noise and withheld points do.
     """
     source, target = Path(source), Path(target)
     check_codes(source, {int(codes.min(initial=0)), int(codes.max(initial=0))} - {-1})
-    check_spared(source, target)
+    _check_spared(source, target)
     if (kind := format_of(source)) == "las":
         with whole_file(target) as out, naming(source):
             file = module(kind).LasFile(source)
             _check_length(file.count, codes, confidence)
-            module("las_writer").write(file, out, codes, confidence)
-        return
+            return module("las_writer").write(file, out, codes, confidence)
     cloud = read(source)
     _check_length(len(cloud.xyz), codes, confidence)
     labels = Labels.of(cloud, codes, confidence)
     with whole_file(target) as out, naming(source), np.errstate(all="ignore"):
         if kind in _HOLD_NO_LABELS:
             module("ply_writer").convert(cloud, out, labels)
+        elif kind == "kitti":
+            out.write(source.read_bytes())
+            _write_companions(source, target, labels)
         else:
+            del cloud
             module(f"{kind}_writer").write(source, out, labels)
+    return 0
 
 
-def check_spared(source: Path, target: Path) -> None:
+def _write_companions(source: Path, target: Path, labels: Labels) -> None:
+    kitti = module("kitti")
+    files = {
+        target.with_suffix(f".{suffix}"): content
+        for suffix, content in kitti.labelled_companions(source, labels).items()
+    }
+    for old, new in product(kitti.companions(source).values(), files):
+        _check_spared(old, new)
+    for path, content in files.items():
+        write_file(path, content)
+
+
+def _check_spared(source: Path, target: Path) -> None:
     if target.exists() and target.samefile(source):
         raise InputError(f"{target} is an input, and would be overwritten. Choose another folder.")
-
-
-@contextmanager
-def whole_file(path: Path) -> Iterator[BinaryIO]:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _check_length(points: int, codes: np.ndarray, confidence: np.ndarray) -> None:

@@ -76,3 +76,27 @@ def test_ambiguous_archives_and_bad_faces_are_refused(refusal):
 def test_damage(check_damage):
     check_damage(".npy", npy(TABLE))
     check_damage(".npz", npz(points=XYZ, faces=[[0, 1, 2]]))
+
+
+def test_a_labelled_table_becomes_records_of_the_same_type(save, label):
+    out = np.load(label(save(".npy", npy(TABLE.astype("f2")))))
+    assert out.dtype.names == ("x", "y", "z", "column_4", "label", "confidence")
+    np.testing.assert_array_equal(out["y"], TABLE[:, 1].astype("f2"), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("arrays", "names"),
+    [
+        ({"arr_0": TABLE}, {"points", "label"}),
+        (
+            {"XYZ": XYZ, "Label": np.arange(5), "Pose": np.eye(4)},
+            {"XYZ", "Label", "original_label", "Pose"},
+        ),
+        ({"pos": XYZ, "label": np.array("chair")}, {"pos", "label", "original_label"}),
+        ({"pos": np.rec.fromarrays(TABLE.T, names="x,y,z,label")}, {"pos", "label"}),
+    ],
+)
+def test_a_labelled_archive_keeps_all_its_arrays(save, label, arrays, names):
+    with np.load(label(save(".npz", npz(**arrays)))) as out:
+        assert set(out) == names | {"confidence"}
+        assert {a.tobytes() for a in arrays.values()} <= {a.tobytes() for a in out.values()}

@@ -59,7 +59,9 @@ def test_bad_faces_are_located(refusal, faces, message):
 
 
 def test_a_huge_count_is_refused(refusal):
-    assert "declares 999,999,999,999 lines" in refusal(".off", f"OFF999999999999 0 0\n{VERTICES}")
+    assert "declares 999,999,999,999 vertices" in refusal(
+        ".off", f"OFF999999999999 0 0\n{VERTICES}"
+    )
 
 
 def test_damage(check_damage):

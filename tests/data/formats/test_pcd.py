@@ -3,7 +3,7 @@ import struct
 import numpy as np
 import pytest
 
-from pointflow.data.formats import lzf
+from pointflow.data.formats import lzf, read, write_labelled
 from pointflow.errors import InputError
 
 ENCODINGS = ["ascii", "binary", "binary_compressed"]
@@ -13,8 +13,9 @@ FIELDS x y z rgb _ Histogram
 SIZE 8 4 4 4 1 2
 TYPE F F F F U I
 COUNT 1 1 1 1 1 2
-WIDTH 2
-HEIGHT 1
+WIDTH 1
+HEIGHT 2
+VIEWPOINT 1 2 3 0 1 0 0
 POINTS 2
 DATA {}
 """
@@ -82,3 +83,20 @@ def test_lzf_stays_inside_its_buffers(packed, size):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_damage(check_damage, encoding):
     check_damage(".pcd", pcd(encoding), undetectable=int(encoding == "ascii"))
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+def test_an_organised_cloud_keeps_its_shape_and_its_holes(save, tmp_path, encoding):
+    target = tmp_path / "out.pcd"
+    write_labelled(save(".pcd", pcd(encoding)), target, np.array([40, -1]), np.array([0.75, 0.9]))
+    assert target.read_bytes().splitlines()[2:11] == [
+        b"FIELDS x y z rgb _ Histogram label confidence",
+        b"SIZE 8 4 4 4 1 2 4 4",
+        b"TYPE F F F F U I I F",
+        b"COUNT 1 1 1 1 1 2 1 1",
+        *HEADER.format(encoding).encode().splitlines()[6:],
+    ]
+    cloud = read(target)
+    np.testing.assert_equal(cloud.xyz, [[6277500.01, 2, 3], [4, np.nan, 6]])
+    assert cloud.attributes["label"].tolist() == [40, -1]
+    assert cloud.attributes["confidence"].tolist() == [0.75, 0]

@@ -84,3 +84,30 @@ def test_bad_values_are_located(refusal):
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_damage(check_damage, encoding):
     check_damage(".ply", ply(encoding), undetectable=int(encoding == "ascii"))
+
+
+def test_labelled_text_keeps_every_other_byte(save, label):
+    head = "ply\nformat ascii 1.0\ncomment Label #1\nelement vertex 2\n"
+    head += "property float x\nproperty float y\nproperty float z\n"
+    tail = "element edge 1\nproperty int a\nend_header\n"
+    source = f"{head}property uchar Label\n{tail}1.50 2 3e0 7 \n\n4 5 6 8\n1"
+    expected = (
+        f"{head}property uchar original_label\nproperty int Label\nproperty float confidence\n"
+        f"{tail}1.50 2 3e0 7 1 0.5 \n\n4 5 6 8 2 0.5\n1"
+    )
+    out = label(save(".ply", source.replace("\n", "\r\n")))
+    assert out.read_bytes() == expected.replace("\n", "\r\n").encode()
+
+
+@pytest.mark.parametrize(("name", "order"), [("little", "<"), ("big", ">")])
+def test_labelled_binary_keeps_lists_and_other_elements(save, label, name, order):
+    head = f"ply\nformat binary_{name}_endian 1.0\nelement camera 1\nproperty short f\n"
+    head += "element vertex 2\nproperty char x\nproperty char y\nproperty char z\n"
+    head += "property list uchar short seen_by\n"
+    source = struct.pack(f"{order}h 3bB2h 3bB", 35, 1, 2, 3, 2, 8, 9, 4, 5, 6, 0)
+    expected = struct.pack(
+        f"{order}h 3bB2hif 3bBif", 35, 1, 2, 3, 2, 8, 9, 1, 0.5, 4, 5, 6, 0, 2, 0.5
+    )
+    out = label(save(".ply", f"{head}end_header\n".encode() + source))
+    added = "property int label\nproperty float confidence\nend_header\n"
+    assert out.read_bytes() == (head + added).encode() + expected

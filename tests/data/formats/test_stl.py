@@ -1,3 +1,4 @@
+import re
 import struct
 
 import pytest
@@ -25,7 +26,7 @@ def test_each_triangle_has_its_own_vertices(load, content):
 
 @pytest.mark.parametrize("count", [1, 2**32 - 1])
 def test_a_wrong_count_is_refused(refusal, count):
-    assert f"declares {count:,} triangles but the file holds 2" in refusal(".stl", binary(count))
+    assert re.search(rf"declares {count:,} triangles but .* 2\.", refusal(".stl", binary(count)))
 
 
 def test_a_missing_vertex_is_located(refusal):

@@ -1,6 +1,8 @@
 import numpy as np
 import pytest
 
+from pointflow.data.formats import read
+
 POINTS = [[1.5, -2, 3], [4, 5.25, 6]]
 
 
@@ -25,8 +27,9 @@ POINTS = [[1.5, -2, 3], [4, 5.25, 6]]
         "Relevé\n1.5 -2 3\n4 5.25 6\n".encode("cp1252"),
     ],
 )
-def test_ways_of_saving_the_same_points(load, text):
-    cloud = load(".txt", text)
+def test_ways_of_saving_the_same_points(save, label, text):
+    label(path := save(".txt", text))
+    cloud = read(path)
     assert cloud.xyz.tolist() == POINTS
     assert cloud.attributes == {}
     assert cloud.triangles is None
@@ -40,6 +43,10 @@ def test_ways_of_saving_the_same_points(load, text):
             "//X Y Z R G B Scalar_field Nx Ny Nz\n1 2 3 9 8 7 .5 0 0 1",
             {"colour": [[9, 8, 7]], "scalar_field": [0.5], "normal": [[0, 0, 1]]},
         ),
+        (
+            "//X;Y;Z;Rf;Gf;Bf;Return_Number;Classification\n1\n1;2;3;1;.5;0;1.000000;6.000000\n",
+            {"colour": [[1, 0.5, 0]], "return_number": [1], "classification": [6]},
+        ),
         (",x,y,z\n7,1,2,3", {"column_1": [7]}),
         ("x\ty\tz\tGPS time\n1\t2\t3\t4", {"gps time": [4]}),
         ("id x y z\nP1  1 2 3", {"id": ["P1"]}),
@@ -47,8 +54,9 @@ def test_ways_of_saving_the_same_points(load, text):
         ("x;y;z;note\n1,0;2;3;St. Jos\xe9".encode("cp1252"), {"note": ["St. Jos\ufffd"]}),
     ],
 )
-def test_columns_become_attributes(load, text, expected):
-    cloud = load(".csv", text)
+def test_columns_become_attributes(save, label, text, expected):
+    label(path := save(".csv", text))
+    cloud = read(path)
     assert cloud.xyz.tolist() == [[1, 2, 3]]
     assert {name: values.tolist() for name, values in cloud.attributes.items()} == expected
 
@@ -77,7 +85,8 @@ def test_a_first_row_of_nan_is_a_point(load):
         ("x,y,z,i\n1,2,3", "line 1 names 4 columns but the points have 3"),
         ("x,y,z,X\n1,2,3,4", "two fields are named 'x'"),
         ("x,y,z\n", "no line holds a point"),
-        ("3\n1 2 3\n4 5 6", "declares 3 points but the file holds 2"),
+        ("3\n1.5 2 3\n4 5 6", "declares 3 points but the file holds 2"),
+        ("ncols 3\nnrows 1\n1 2 3", "ESRI grid"),
         ("1\n1 2 3\n4 5 6", "line 3: more points follow"),
         pytest.param(("1 2 3\n" * 2000).encode("utf-16"), "UTF-8", id="utf-16"),
     ],
@@ -90,3 +99,42 @@ def test_damage(check_damage):
     check_damage(".pts", "2\n1.5 2 3 9\n4 5 6 9\n", undetectable=1)
     text = 'Site\nX;Y;Z;note\n1,5;2;3;"a;b"\n;;;\n4;5;6;c\n'
     check_damage(".csv", text, undetectable=len(text))
+
+
+@pytest.mark.parametrize(
+    ("suffix", "text", "names"),
+    [
+        (".PTS", "1\n1 2 3 -90", ["intensity"]),
+        (".pts", "1\n1 2 3 9 8 7", ["colour"]),
+        (".pts", "1\n1 2 3 -90 9 8 7", ["colour", "intensity"]),
+        (".pts", "1\n1 2 3 0 0.6 -0.8", ["column_4", "column_5", "column_6"]),
+        (".pts", "1 2 3 4", ["column_4"]),
+        (".asc", "1\n1 2 3 4", ["column_4"]),
+    ],
+)
+def test_only_true_pts_has_conventional_columns(save, label, suffix, text, names):
+    label(path := save(suffix, text))
+    assert list(read(path).attributes) == names
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        (
+            "\ufeff1.50  2e0 3 # first\r\n\r\n4 5 6",
+            "\ufeff# x y z label confidence\r\n1.50  2e0 3 1 0.5 # first\r\n\r\n4 5 6 2 0.5",
+        ),
+        ("Yard\r1,2,3,\r", "Yard\rx,y,z,label,confidence\r1,2,3,1,0.5,\r"),
+        (
+            'X;Y;Z;"Label";label note\n1,5;2;3;9;\n;;;;\n4;5;6;8;"a;b"\n',
+            'X;Y;Z;"original_label";label note;label;confidence\n'
+            '1,5;2;3;9;;1;0,5\n;;;;\n4;5;6;8;"a;b";2;0,5\n',
+        ),
+        (
+            "//X Y Z Classification\n1\n1 2 3 6.000\n",
+            "//X Y Z original_classification classification confidence\n1\n1 2 3 6.000 1 0.5\n",
+        ),
+    ],
+)
+def test_labelled_text_keeps_its_digits_and_layout(save, label, source, expected):
+    assert label(save(".txt", source)).read_bytes() == expected.encode()
