@@ -26,7 +26,8 @@ class Box(JsonObject):
     @field_validator("label")
     @classmethod
     def _tidy(cls, label: str) -> str:
-        if not (label := " ".join(label.split())) or not label.isprintable():
+        label = " ".join(label.split())
+        if not label or {"Cc", "Cs"} & set(map(unicodedata.category, label)):
             raise ValueError("give the class's name, in printable characters.")
         return unicodedata.normalize("NFC", label)
 
