@@ -13,6 +13,10 @@ import numpy as np
 import torch
 
 from pointflow.data import formats
+from pointflow.data.formats import kitti
+from pointflow.data.frames.description import describe, shared_files
+from pointflow.data.frames.pictures import locate
+from pointflow.data.frames.reading import is_frame_file
 from pointflow.data.repairs import summarise
 from pointflow.errors import InputError
 from pointflow.prediction.documents import to_document
@@ -40,7 +44,14 @@ class Labeller:
     on_progress: Callable[[float], None] = lambda share: None  # of one scan, in this process only
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Labeller, (self.model.absolute(), self.seed, self.allow, self.options, self.attempt)
+        options = self.options | self.option_files
+        return Labeller, (self.model.absolute(), self.seed, self.allow, options, self.attempt)
+
+    @property
+    def option_files(self) -> dict[str, Path]:
+        """As paths, which is how a cluster's node knows to look for its own copies."""
+        vectors = self.options.get("vectors")
+        return {"vectors": Path(vectors)} if isinstance(vectors, str | Path) else {}
 
     @property
     def predictor(self) -> Predictor:
@@ -79,6 +90,17 @@ class Labeller:
         if kept := formats.write_labelled(work.source, work.target, codes, confidence):
             notes.append(f"Noise and withheld points that kept their class: {kept:,}.")
         return Summary(counts=counts, notes=notes)
+
+
+def files_of(source: Path) -> list[Path]:
+    """All that labelling it reads."""
+    if is_frame_file(source):
+        frame = describe(source)[0]
+        images = [locate(source, frame.colour), locate(source, frame.depth)]
+        return [source, *images, *shared_files(source)]
+    if source.suffix.lower() == ".bin":
+        return [source, *kitti.companions(source).values()]
+    return [source]
 
 
 @lru_cache(maxsize=1)

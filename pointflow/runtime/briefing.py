@@ -11,6 +11,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import Any, Self
 
+from pointflow.config.components import users_modules
 from pointflow.config.project import Project
 from pointflow.config.runtime import Runtime
 from pointflow.config.sources import source_files
@@ -62,7 +63,7 @@ class Briefing:
 def named_modules(project: Project) -> list[str]:
     """Those of the project's models and datasets."""
     params = project.params
-    networks = [each.network.module for each in params.experiments.values()]
+    networks = [name for each in params.experiments.values() for name in users_modules(each.model)]
     readers = [each.reader.module for each in params.datasets.values()]
     return [name for name in networks + readers if name.partition(".")[0] != "pointflow"]
 

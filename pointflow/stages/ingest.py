@@ -26,7 +26,7 @@ from pointflow.storage import whole_folder
 # A chunk of files is one piece of work, and one record batch unless its rows are larger than this.
 _CHUNK_FILES = 64
 _CHUNK_BYTES = 32 * 2**20
-_BATCH_BYTES = 256 * 2**20
+_BATCH_BYTES = 32 * 2**20
 _ROW_BYTES = 512  # besides its arrays, roughly
 
 _MOST_COMMON_BYTES = 2**30

@@ -7,17 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import torch
 from filelock import FileLock
 
+from pointflow.config.components import users_modules
 from pointflow.config.experiments import Workers
 from pointflow.config.project import Project
 from pointflow.data import formats
 from pointflow.errors import InputError
-from pointflow.prediction.files import Labeller, Work
+from pointflow.prediction.files import Labeller, Work, files_of
 from pointflow.prediction.inputs import Input, document_name, find_inputs
 from pointflow.prediction.ledger import Ledger, Summary
 from pointflow.runtime.parallel import parallel_map
 from pointflow.runtime.process import keep_freed_memory
+from pointflow.runtime.ray_map import Needs
 from pointflow.stages.display import progress_bar, say
 from pointflow.storage import json_digest
 from pointflow.tasks.segmentation import Segmentation
@@ -99,7 +102,9 @@ def _label(
             bar.update(done + int(share * sizes[len(outcomes)]), total)
 
         labeller = replace(labeller, on_progress=on_progress)
-        with closing(parallel_map(project, labeller, works, sizes, workers)) as results:
+        needs, gpus = _needs(labeller), torch.cuda.device_count()
+        results = parallel_map(project, labeller, works, sizes, workers, needs, gpus)
+        with closing(results):
             for item, size, outcome in zip(inputs, sizes, results, strict=True):
                 outcomes[item] = outcome
                 bar.update(done := done + size, total)
@@ -107,6 +112,15 @@ def _label(
                     ledger.accept(item, outcome)
                     _show(item, outcome, len(inputs))
     return outcomes
+
+
+def _needs(labeller: Labeller) -> Needs:
+    return Needs(
+        reads=lambda work: files_of(work.source),
+        common=[labeller.model, *labeller.option_files.values()],
+        writes=lambda work: work.target.parent,
+        modules=users_modules(labeller.predictor.task.experiment.model),
+    )
 
 
 def _show(item: Input, summary: Summary, among: int) -> None:

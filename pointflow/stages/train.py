@@ -1,5 +1,6 @@
 """Trains each seed of an experiment, and writes its model folder."""
 
+from pointflow.config.components import users_classes
 from pointflow.config.experiments import Experiment
 from pointflow.config.plans import train_plan
 from pointflow.config.project import Project
@@ -23,7 +24,7 @@ def train(project: Project, name: str) -> None:
     shards = Shards(project.shards / experiment.dataset)
     parent = None
     if folder := project.starting_model(experiment):
-        parent = SavedModel(folder, allow=[experiment.model["name"]])
+        parent = SavedModel(folder, allow=users_classes(experiment.model))
     kind: type[Task] = experiment.implementation.load()
     task = kind(experiment, kind.prepare(experiment, shards))
     workers = _workers(project, task, shards)

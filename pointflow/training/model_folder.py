@@ -8,7 +8,7 @@ from typing import Self
 import safetensors.torch
 from torch import nn
 
-from pointflow.config.components import is_users_own
+from pointflow.config.components import users_classes
 from pointflow.config.experiments import Experiment
 from pointflow.config.project import Project
 from pointflow.config.tasks import parse_experiment
@@ -30,14 +30,16 @@ def write_model(folder: Path, card: ModelCard, trained: Sequence[tuple[Run, byte
 
 class SavedModel:
     def __init__(self, folder: Path, allow: Collection[str] = ()) -> None:
-        """`allow` names the `package.module:Class` models that the folder may have us import."""
+        """`allow` names the `package.module:Class` classes that the folder may have us import."""
         self.folder = folder
         self.card = ModelCard.read(folder)
-        name = self.card.settings["model"]["name"]
-        if is_users_own(name) and name not in [*allow]:
+        if unknown := [
+            each for each in users_classes(self.card.settings["model"]) if each not in [*allow]
+        ]:
             raise InputError(
-                f"{folder} would import and run {name}. "
-                f"If you trust it, open it with pointflow.load(..., allow=[{name!r}])."
+                f"{folder} would import and run {' and '.join(unknown)}. If you trust it, pass "
+                f"{' '.join(f'--allow {each}' for each in unknown)}, "
+                f"or open it with pointflow.load(..., allow={unknown!r})."
             )
         self.experiment: Experiment = parse_experiment(self.card.settings, self.card.name)
         for run in self.card.runs:
@@ -52,7 +54,7 @@ class SavedModel:
     def of(cls, project: Project, name: str) -> Self:
         """An experiment's model, with the `evaluate` settings that params.yaml has now."""
         present: Experiment = project.params.find("experiments", name)
-        saved = cls(project.model(name), allow=[present.model["name"]])
+        saved = cls(project.model(name), allow=users_classes(present.model))
         saved.experiment = saved.experiment.model_copy(update={"evaluate": present.evaluate})
         return saved
 

@@ -1,30 +1,29 @@
-"""Two workers on Ray, started as users start them."""
+"""Workers on one machine, started as users start them."""
 
 import json
+import re
 import shutil
 import signal
-import subprocess
-from contextlib import suppress
 from ipaddress import ip_address
 
-import psutil
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors import safe_open
 
 from pointflow.stages.evaluate import evaluate
 from pointflow.stages.train import train
 from pointflow.training.jobs import initial_model
 from pointflow.training.model_folder import SavedModel
-from tests.projects import (
-    TINY_MODELS,
-    experiment,
-    mlflow_runs,
-    run,
-    start,
-    wait_until,
-    write_params,
+from tests.projects import TINY_MODELS, experiment, mlflow_runs, run, wait_until, write_params
+from tests.runtime.breaking import (
+    EPOCHS,
+    FRAGILE,
+    add_fragile_module,
+    assert_unbroken,
+    await_dawdling,
+    weights,
 )
+from tests.runtime.machines import Machine, require
 
 pytestmark = pytest.mark.slow
 
@@ -39,25 +38,6 @@ def Net(classes, features, **options):
             model.set_submodule(name, nn.Identity())
     return model
 """
-
-
-def weights(root, name):
-    return load_file(root / "runs" / name / "model/seed-0.safetensors")
-
-
-def start_training(root, name):
-    """Returns once a checkpoint exists."""
-    process = start(root, "train", name, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
-    pattern = f".pointflow/checkpoints/{name}/*/seed-0.safetensors"
-    wait_until(lambda: any(root.glob(pattern)) or process.poll() is not None)
-    assert process.poll() is None, process.communicate()[0]
-    return process, psutil.Process(process.pid).children(recursive=True)
-
-
-def has_ended(process):
-    with suppress(psutil.NoSuchProcess):
-        return process.status() == psutil.STATUS_ZOMBIE
-    return True
 
 
 def test_two_workers_step_and_score_as_one_does(root):
@@ -89,52 +69,80 @@ def test_two_workers_step_and_score_as_one_does(root):
     assert sum(scores["samples"] for scores in two["seeds"][0]["per_class"].values()) == 27
 
 
-@pytest.mark.parametrize("workers", [1, 2])
-def test_a_killed_run_ends_as_an_unbroken_one_in_the_same_mlflow_run(root, workers):
-    settings = experiment("point_transformer", {"epochs": 40}, workers=workers)
-    project = write_params(root, experiments={"killed": settings, "unbroken": settings})
-    process, children = start_training(root, "killed")
-    wait_until(lambda: any(each.data.metrics for each in mlflow_runs(project)[1]))
-    process.kill()
-    process.wait()
-    wait_until(lambda: all(map(has_ended, children)))
-    client, [before] = mlflow_runs(project)
-
-    assert "resuming after epoch" in run(root, "pointflow train killed")
-    [after] = mlflow_runs(project)[1]
-    assert (after.info.run_id, after.info.status) == (before.info.run_id, "FINISHED")
-    history = client.get_metric_history(after.info.run_id, "loss")
-    assert [each.step for each in history] == list(range(1, 41))
-
-    run(root, "pointflow train unbroken")
-    torch.testing.assert_close(weights(root, "killed"), weights(root, "unbroken"), atol=0, rtol=0)
+@pytest.fixture
+def machine(root):
+    require("strace", "ss")
+    add_fragile_module(root)
+    with Machine() as machine:
+        (machine.disk / "dawdle").touch()
+        yield machine
 
 
-def test_ray_stays_on_loopback_and_ctrl_c_ends_it(root):
-    project = write_params(root, experiments={"a": experiment(train={"epochs": 9999}, workers=2)})
-    process, children = start_training(root, "a")
-    sockets = []
-    for each in [psutil.Process(process.pid), *children]:
-        with suppress(psutil.NoSuchProcess):
-            sockets += each.net_connections()
-    process.send_signal(signal.SIGINT)
-    output = process.communicate(timeout=120)[0]
+def saved_step(root):
+    [file] = root.glob(".pointflow/checkpoints/*/*/seed-0.safetensors")
+    with safe_open(file, "pt") as checkpoint:
+        return json.loads(checkpoint.metadata()["position"])["step"]
 
-    assert sum(each.status == psutil.CONN_LISTEN for each in sockets) > 4
-    hosts = {ip_address(end.ip) for each in sockets for end in (each.laddr, each.raddr) if end}
-    assert all((getattr(host, "ipv4_mapped", None) or host).is_loopback for host in hosts), hosts
-    assert process.returncode == 130 and "Traceback" not in output, output
-    wait_until(lambda: all(map(has_ended, children)))
+
+def test_one_worker_outlives_sigterm_a_kill_as_it_saves_and_a_full_disk(root, machine):
+    project = write_params(root, experiments={"broken": FRAGILE, "unbroken": FRAGILE})
+    await_dawdling(command := machine.start("pointflow train broken", root), [machine])
+    command.send(signal.SIGTERM)
+    command.finish(143)
+    step = saved_step(root)
+    assert step >= 7  # The last epoch ended at 4.
+
+    (machine.disk / "dawdle").unlink()
+    (machine.disk / "die-writing").touch()
+    machine.run("pointflow train broken", root, code=-signal.SIGKILL)
+    assert [each.stat().st_size for each in project.checkpoints.rglob(".*.partial")] == [999]
+    assert saved_step(root) == step
+
+    # A disk that holds the checkpoint, and has no room for another.
+    [folder] = project.checkpoints.glob("broken/*/")
+    size = (folder / "seed-0.safetensors").stat().st_size * 3 // 2
+    output = machine.run(
+        f"cp -r {folder} /dev/shm/kept && mount -t tmpfs -o size={size} small {folder} && "
+        f"cp /dev/shm/kept/* {folder} && ! pointflow train broken && "
+        f"diff -r --exclude=*.partial {folder} /dev/shm/kept && umount {folder}",
+        root,
+    )
+    assert "seed-0.safetensors: the disk is full" in output and "Traceback" not in output
+
+    machine.run("pointflow train broken && pointflow train unbroken", root)
+    assert_unbroken(project, "broken", "unbroken")
+
+
+def test_a_local_team_stays_on_loopback_stops_cleanly_and_resumes_as_one_worker(root, machine):
+    """The machine has a second address, and a route that leads nowhere, to tempt Ray."""
+    machine.run(
+        "ip link add eth0 type veth peer name nowhere && ip address add 10.9.0.1/24 dev eth0 && "
+        "ip link set eth0 up && ip link set nowhere up && ip route add default via 10.9.0.2"
+    )
+    project = write_params(root, experiments={"a": FRAGILE}, runtime={"workers": 2})
+    trace = "strace -f --seccomp-bpf -qq -e trace=connect,sendto,sendmmsg -s 0 -o trace"
+    await_dawdling(command := machine.start(f"{trace} pointflow train a", root), [machine])
+    listening = [line.split()[4] for line in machine.run("ss -Hltun").splitlines()]
+    machine.processes("ray::Worker")[0].kill()
+    command.wait_for(lambda: "A worker died" in command.output)
+    await_dawdling(command, [machine])
+    [driver] = [each for each in machine.processes("train a") if each.parent().name() == "strace"]
+    driver.send_signal(signal.SIGINT)
+    assert "Traceback" not in command.finish(130)
+    wait_until(lambda: not machine.processes())
+    assert saved_step(root) >= 4 + 7
     assert [each.info.status for each in mlflow_runs(project)[1]] == ["KILLED"]
     assert not project.model("a").exists()
 
+    address = r'(?:inet_addr\(|inet_pton\(AF_INET6, )"([^"]+)"'
+    hosts = re.findall(address, (root / "trace").read_text())
+    assert len(hosts) > 10 and len(listening) > 4
+    for host in {*hosts, *(each.rpartition(":")[0].strip("[]") for each in listening)}:
+        assert ip_address(host.removeprefix("::ffff:")).is_loopback, host
 
-def test_a_dead_worker_gives_one_message(root):
-    write_params(root, experiments={"a": experiment(train={"epochs": 9999}, workers=2)})
-    process, children = start_training(root, "a")
-    alive = [each for each in children if not has_ended(each)]
-    next(each for each in alive if "RayTrainWorker" in " ".join(each.cmdline())).kill()
-    output = process.communicate(timeout=120)[0]
-    assert process.returncode == 1 and "Traceback" not in output, output
-    assert "A Ray worker died" in output
-    shutil.rmtree(output.rpartition("logs are in ")[2].partition("/session_latest")[0])
+    (machine.disk / "dawdle").unlink()
+    write_params(root, experiments={"a": FRAGILE}, runtime={"workers": 1})
+    assert "resuming after epoch" in machine.run("pointflow train a", root)
+    client, [finished] = mlflow_runs(project)
+    history = client.get_metric_history(finished.info.run_id, "loss")
+    assert sorted(each.step for each in history) == list(range(1, EPOCHS + 1))

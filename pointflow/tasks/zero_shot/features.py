@@ -10,6 +10,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
+from pointflow.config.components import users_modules
 from pointflow.config.experiments import Experiment
 from pointflow.config.project import Project
 from pointflow.config.sources import source_digest
@@ -26,7 +27,9 @@ class FeatureStore:
 
     def __init__(self, experiment: Experiment) -> None:
         self.settings = experiment.model
-        self.source = source_digest([__name__, experiment.network.module])
+        self.source = source_digest(
+            [__name__, experiment.network.module, *users_modules(experiment.model)]
+        )
 
     def features(self, model: Projector, shards: Shards, rows: np.ndarray) -> Tensor:
         """(rows, width), on the CPU and not yet normalised."""
