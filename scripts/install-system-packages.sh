@@ -2,6 +2,7 @@
 # Installs the system packages that are missing, and does nothing if none is.
 #   base PYTHON   git, and PYTHON's venv module
 #   open3d        the libraries that Open3D loads, which headless hosts lack
+#   tests         the programs without which the tests of the report and of clusters skip
 set -eu
 
 missing=""
@@ -21,6 +22,11 @@ open3d)
     for pair in libEGL.so.1:libegl1 libGL.so.1:libgl1 libX11.so.6:libx11-6 libudev.so.1:libudev1 \
         libusb-1.0.so.0:libusb-1.0-0 libidn2.so.0:libidn2-0 libgomp.so.1:libgomp1; do
         /sbin/ldconfig -p | grep -qF "${pair%:*}" || missing="$missing ${pair#*:}"
+    done
+    ;;
+tests)
+    for pair in chromium:chromium ip:iproute2 strace:strace unshare:util-linux; do
+        command -v "${pair%:*}" >/dev/null || missing="$missing ${pair#*:}"
     done
     ;;
 esac
