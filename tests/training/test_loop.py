@@ -11,7 +11,8 @@ from pointflow.tasks.classification import Classification
 from pointflow.training import loop
 from pointflow.training.checkpoints import claim
 from pointflow.training.events import Progress
-from pointflow.training.jobs import TrainingJob
+from pointflow.training.jobs import TrainingJob, run_job
+from pointflow.training.stopping import STOP, Stopped
 from pointflow.training.team import Team
 from tests.projects import TINY_MODELS, experiment
 
@@ -24,7 +25,7 @@ def fit(ingested, tmp_path):
         settings = parse_experiment(experiment(**keys), "e")
         task = kind(settings, kind.prepare(settings, shards))
         job = TrainingJob(task, shards, None, tmp_path / folder, "attempt")
-        return job(Team(device=torch.device("cpu")), notify)
+        return run_job(job, Team(device=torch.device("cpu")), notify)
 
     return fit
 
@@ -101,18 +102,46 @@ def test_a_diverging_run_stops_and_keeps_its_last_good_checkpoint(
     fit, tmp_path, monkeypatch, unread
 ):
     monkeypatch.setitem(loop.UNREAD_STEPS, "cpu", unread)
-    calls = iter(range(99))
+    calls, batches = iter(range(99)), []
 
     class Diverging(Classification):
+        def batch(self, shards, samples, randoms):
+            batches.append({shards[each]["name"] for each in samples})
+            return super().batch(shards, samples, randoms)
+
         def loss(self, model, batch):
             if next(calls) == 5:
                 batch.clouds.xyz.mul_(torch.inf)
             return super().loss(model, batch)
 
-    with pytest.raises(InputError, match="not finite at step 6 of seed 0"):
+    with pytest.raises(InputError, match="not finite at step 6 of seed 0") as error:
         fit("a", kind=Diverging)
+    assert str(error.value).endswith(f"samples: {', '.join(sorted(batches[5]))}.")
     saved = safetensors.torch.load_file(tmp_path / "a" / "seed-0.safetensors")
     assert all(tensor.isfinite().all() for tensor in saved.values())
+
+
+def test_a_stop_in_validation_loses_no_step_and_skips_no_epoch(fit, monkeypatch):
+    class Stopping(Classification):
+        def tally(self, *arguments):
+            monkeypatch.setattr(STOP, "asked", True)
+            return super().tally(*arguments)
+
+    with pytest.raises(Stopped):
+        fit("a", kind=Stopping)
+    monkeypatch.setattr(STOP, "asked", False)
+    events = []
+    assert outcome(fit("a", events.append)) == outcome(fit("b"))
+    assert events[1] == Progress(0, 4, 8)
+
+
+def test_running_out_of_memory_names_the_setting(fit):
+    class Greedy(Classification):
+        def loss(self, model, batch):
+            torch.empty(2**60, dtype=torch.uint8)
+
+    with pytest.raises(InputError, match=r"out of memory\. Lower train\.batch"):
+        fit("a", kind=Greedy)
 
 
 def test_a_damaged_checkpoint_is_named(fit, tmp_path):
