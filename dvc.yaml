@@ -55,6 +55,7 @@ stages:
         - runs/${key}/model
       outs:
         - runs/${key}/results.json
+        - runs/${key}/exhibits.json
       metrics:
         - runs/${key}/metrics.json
       plots:

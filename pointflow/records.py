@@ -157,4 +157,17 @@ class Results(Document):
     mean: Metrics
     deviation: Metrics
     best: Metrics = {}  # of each metric, if several seeds were each scored several times
-    costs: Costs | None = None  # early releases recorded none
+    costs: Costs | None = None  # early releases recorded none, nor what follows
+    scored: str = ""  # what was counted
+    settings: dict[str, Any] = {}  # the `evaluate` ones, which the model's card lacks
+    benchmark: str | None = None  # whose published scores are of the same data and protocol
+
+
+class Exhibits(Document):
+    """An experiment's figures and worst samples, in the form that the report's scripts draw."""
+
+    file_name = "exhibits.json"
+    command = "evaluate"
+
+    figures: list[dict[str, Any]]
+    examples: list[dict[str, Any]] = []

@@ -33,8 +33,8 @@ def source_files(modules: Iterable[str]) -> dict[str, Path]:
             continue
         if (package in named or _is_users_code(package)) and (path := _locate(module)):
             files[module] = path
-            if (template := path.with_suffix(".html")).exists():
-                files[f"{module}.html"] = template
+            for asset in filter(Path.exists, map(path.with_suffix, (".html", ".css", ".js"))):
+                files[module + asset.suffix] = asset
             pending += [module.rpartition(".")[0] or module, *_imports(module, path)]
     return files
 

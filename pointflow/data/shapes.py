@@ -26,7 +26,7 @@ def to_shape(
     # One seed for all files: a shape is then the same at ingest and at prediction.
     random = np.random.default_rng(0)
     if cloud.triangles is not None and len(cloud.triangles):
-        xyz, normal = _sample_surface(cloud.xyz, cloud.triangles, points, random, name)
+        xyz, normal = sample_surface(cloud.xyz, cloud.triangles, points, random, name)
     else:
         count = min(points, len(cloud.xyz))
         kept = np.arange(count) if shuffled else random.choice(len(cloud.xyz), count, replace=False)
@@ -73,7 +73,7 @@ def _stored_normals(cloud: "Cloud", name: str) -> np.ndarray:
     return cloud.attributes["normal"]
 
 
-def _sample_surface(
+def sample_surface(
     vertices: np.ndarray, triangles: np.ndarray, count: int, random: np.random.Generator, name: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Points spread evenly by area, and their triangles' normals."""

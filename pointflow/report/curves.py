@@ -2,7 +2,6 @@
 
 import csv
 import io
-from collections.abc import Sequence
 
 from pointflow.records import ModelCard
 from pointflow.tasks.figures import Curves
@@ -10,13 +9,13 @@ from pointflow.tasks.figures import Curves
 CURVE_NAMES = ("loss", "validation")
 
 
-def learning_curves(cards: Sequence[ModelCard], headline: str) -> dict[str, Curves]:
-    """By file name. Experiments with no validation samples have no second curve."""
+def learning_curves(card: ModelCard, headline: str) -> dict[str, Curves]:
+    """By file name. With no validation samples, there is no second curve."""
     figures = {}
     titles = {"loss": "Training loss", f"validation/{headline}": f"Validation {headline}"}
     for name, (metric, title) in zip(CURVE_NAMES, titles.items(), strict=True):
-        if lines := {card.name: line for card in cards if (line := card.curve(metric))}:
-            figures[name] = Curves(title, "Epoch", lines, fractions=metric != "loss")
+        if line := card.curve(metric):
+            figures[name] = Curves(title, "Epoch", {card.name: line}, fractions=metric != "loss")
     return figures
 
 

@@ -9,13 +9,15 @@ import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.colors import to_hex, to_rgba_array
+from matplotlib.colors import to_rgba_array
 from matplotlib.figure import Figure as Canvas
 from matplotlib.patches import Patch
 from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 from PIL import Image
 
+from pointflow.report.colours import class_colours
+from pointflow.report.wording import shorten
 from pointflow.tasks.figures import Bars, Confusion, Curves, Figure, Gallery, SideBySide, Tradeoff
 
 _INK, _MUTED, _RULE = "#1c2430", "#5d6877", "#dde2e8"
@@ -39,14 +41,11 @@ _STYLE: dict = {
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
-_TWENTY = [to_hex(colour) for colour in matplotlib.colormaps["tab20"](range(20))]
-_CLASS_COLOURS = _TWENTY[::2] + _TWENTY[1::2]
 # From x, y, z to across, up and nearness, for an eye high above one corner.
 _VIEW = np.array([[0.866, 0.41, -0.287], [-0.5, 0.709, -0.497], [0, 0.574, 0.819]])
 _MOST_NAMED_CLASSES = 100
 _MOST_NUMBERED_CLASSES = 40
 _MOST_MARKED_POINTS = 30
-_LONGEST_NAME = 30
 _NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _LARGE_PNG = re.compile(r'href="data:image/png;base64,([^"]{30000,})"')
 
@@ -91,7 +90,7 @@ def _draw_confusion(canvas: Canvas, axes: Axes, figure: Confusion) -> None:
     axes.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="none")
     axes.set(xlabel="Predicted", ylabel="True")
     if count <= _MOST_NAMED_CLASSES:
-        names = list(map(_shorten, figure.classes))
+        names = list(map(shorten, figure.classes))
         axes.set_xticks(range(count), names, rotation=45, ha="right", rotation_mode="anchor")
         axes.set_yticks(range(count), names)
     for row, column in np.argwhere(figure.counts) if count <= _MOST_NUMBERED_CLASSES else ():
@@ -105,7 +104,7 @@ def _draw_bars(canvas: Canvas, axes: Axes, figure: Bars) -> None:
     canvas.set_size_inches(3.5, np.clip(0.4 * len(lowest), 1.5, max(4, 0.24 * len(lowest))))
     bars = axes.barh(range(len(lowest)), [value for _, value in lowest], height=0.7)
     axes.bar_label(bars, fmt="{:.1%}", padding=4, color=_MUTED, fontsize=8)
-    axes.set_yticks(range(len(lowest)), [_shorten(name) for name, _ in lowest])
+    axes.set_yticks(range(len(lowest)), [shorten(name) for name, _ in lowest])
     axes.set(xlim=(0, 1), ylim=(-0.6, len(lowest) - 0.4))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
     if len(lowest) < len(figure.values):
@@ -122,31 +121,28 @@ def _draw_curves(axes: Axes, figure: Curves) -> None:
         axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.grid()
     if len(figure.lines) > 1:
-        names = list(map(_shorten, figure.lines))
+        names = list(map(shorten, figure.lines))
         axes.legend(axes.lines, names, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _draw_side_by_side(canvas: Canvas, axes: Axes, figure: SideBySide) -> None:
-    ceilings = [label for label, name in enumerate(figure.classes) if name == "ceiling"]
-    hidden = np.isin(figure.truth, ceilings)
-    shown = np.flatnonzero(~hidden | hidden.all())
-    across, up, nearness = (figure.xyz[shown] @ _VIEW).T
+    across, up, nearness = (figure.xyz @ _VIEW).T
     order = nearness.argsort(kind="stable")
     # By percentiles, so that a stray point does not shrink the rest.
     (left, bottom), (right, top) = np.percentile([across, up], [0.1, 99.9], axis=1)
     step = 1.06 * (right - left) or 1
     colours = _colours(figure.classes)
-    size = np.clip(5e4 / len(shown), 0.8, 12)
+    size = np.clip(5e4 / len(order), 0.8, 12)
     canvas.set_size_inches(10, 5)
     for place, (name, labels) in enumerate(
         {"True": figure.truth, "Predicted": figure.predicted}.items()
     ):
-        x, paint = across[order] + place * step, colours[labels[shown][order]]
+        x, paint = across[order] + place * step, colours[labels[order]]
         axes.scatter(x, up[order], size, paint, linewidths=0, rasterized=True)
         axes.text((left + right) / 2 + place * step, bottom, f"\n{name}", ha="center", va="top")
     axes.set(xlim=(left, right + step), ylim=(bottom, max(top, bottom + step / 10)), aspect=1)
     axes.set_axis_off()
-    _name_colours(axes, figure.classes, np.union1d(figure.truth[shown], figure.predicted[shown]))
+    _name_colours(axes, figure.classes, np.union1d(figure.truth, figure.predicted))
 
 
 def _draw_tradeoff(axes: Axes, figure: Tradeoff) -> None:
@@ -189,18 +185,12 @@ def _draw_gallery(canvas: Canvas, axes: Axes, figure: Gallery) -> None:
 
 def _colours(classes: list[str]) -> np.ndarray:
     """By label. The last is for -1."""
-    return np.array([*_CLASS_COLOURS * (1 + len(classes) // len(_CLASS_COLOURS)), _RULE])
+    return np.array([*class_colours(len(classes)), _RULE])
 
 
 def _name_colours(axes: Axes, classes: list[str], present: np.ndarray) -> None:
     colours, present = _colours(classes), present[:_MOST_NUMBERED_CLASSES]
-    names = [*map(_shorten, classes), "no label"]
+    names = [*map(shorten, classes), "no label"]
     patches = [Patch(color=colours[label]) for label in present]
     listed = [names[label] for label in present]
     axes.legend(patches, listed, frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
-
-
-def _shorten(name: str) -> str:
-    """Keeps both ends, since long names often differ only at one."""
-    half = _LONGEST_NAME // 2
-    return name if len(name) <= _LONGEST_NAME else f"{name[: half - 1]}…{name[-half:]}"

@@ -1,37 +1,77 @@
 """The report: one HTML file that needs nothing else."""
 
 from base64 import b64encode
+from collections.abc import Iterable
+from itertools import zip_longest
+from pathlib import Path
+from statistics import fmean
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from pointflow.records import Exhibits
+from pointflow.report import wording
+from pointflow.report.advice import advise
+from pointflow.report.charts import LEADERS, charts, plotting_library
+from pointflow.report.curves import CURVE_NAMES
+from pointflow.report.entries import Group
+from pointflow.report.leaderboards import Leaderboard
+from pointflow.report.packing import Packed
+from pointflow.report.viewer import render
 
-from pointflow.report.curves import CURVE_NAMES, learning_curves
-from pointflow.report.drawing import draw
-from pointflow.report.leaderboards import Entry, Leaderboard
+# Plotly takes 5 MB. The exhibits have what the tables leave, which grow only slowly with the rows.
+PAGE_BYTES = 20_000_000
+_MOST_CLASSES = 100
+_LONGEST_SETTING = 200
 
 
 def render_page(boards: list[Leaderboard]) -> str:
-    templates = Environment(
-        loader=PackageLoader("pointflow", "report"), autoescape=True, undefined=StrictUndefined
-    )
-    return templates.get_template("page.html").render(
-        boards=boards, curves=_curves, figures=_figures
-    )
+    def page(exhibits: dict[Group, Packed]) -> str:
+        return render(
+            "page.html",
+            boards=[(board, advise(board)) for board in boards],
+            exhibits=exhibits,
+            charts=charts,
+            by_class=_by_class,
+            leaders=LEADERS,
+            longest_setting=_LONGEST_SETTING,
+            plotly=plotting_library(),
+            wording=wording,
+        )
+
+    return page(_exhibits(boards, room=PAGE_BYTES - len(page({}).encode())))
 
 
-def _curves(board: Leaderboard) -> dict[str, str]:
-    first = board.entries[0]
-    curves = learning_curves([entry.card for entry in board.entries], first.results.headline)
-    caption = first.card.data_caption
-    return {name: _data_uri(draw(figure, caption).encode()) for name, figure in curves.items()}
+def _by_class(board: Leaderboard) -> dict[str, list[float | None]]:
+    """The leaders' scores, with the hardest classes first."""
+    rows = [group.per_class for group in board.groups[:LEADERS]]
+    names = list(dict.fromkeys(name for row in rows for name in row))
+    names.sort(key=lambda name: fmean(row[name] for row in rows if name in row))
+    return {name: [row.get(name) for row in rows] for name in names[:_MOST_CLASSES]}
 
 
-def _figures(entry: Entry) -> dict[str, str]:
-    """The task's own. The page shows the learning curves of all entries together."""
-    paths = sorted((entry.folder / "figures").glob("*.svg"))
-    return {
-        each.stem: _data_uri(each.read_bytes()) for each in paths if each.stem not in CURVE_NAMES
-    }
+def _exhibits(boards: list[Leaderboard], room: float) -> dict[Group, Packed]:
+    """As many as fit: of each board's choice, then of each one's first row, its second, ..."""
+    ranked = zip_longest(*([advise(board).choice, *board.groups] for board in boards))
+    found = {}
+    for group in dict.fromkeys(group for rank in ranked for group in rank if group):
+        files = _files(group.first.folder)
+        # Base64 adds a third to an SVG.
+        size = sum(each.stat().st_size * (1.4 if each.suffix == ".svg" else 1) for each in files)
+        if files and size <= room:
+            room -= size
+            found[group] = _read(group.first.folder, files).model_dump()
+    return found
 
 
-def _data_uri(svg: bytes) -> str:
-    return f"data:image/svg+xml;base64,{b64encode(svg).decode()}"
+def _files(folder: Path) -> list[Path]:
+    """Results from before there were exhibits have their drawn figures."""
+    if (exhibits := folder / Exhibits.file_name).exists():
+        return [exhibits]
+    return [each for each in sorted(folder.glob("figures/*.svg")) if each.stem not in CURVE_NAMES]
+
+
+def _read(folder: Path, files: Iterable[Path]) -> Exhibits:
+    drawn = [
+        {"kind": "svg", "name": each.stem, "data": b64encode(each.read_bytes()).decode()}
+        for each in files
+        if each.suffix == ".svg"
+    ]
+    return Exhibits(figures=drawn) if drawn else Exhibits.read(folder)

@@ -3,14 +3,15 @@
 import platform
 from collections.abc import Iterable
 from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
 
 import torch
+
+from pointflow.training.hardware import processor
 
 
 def devices() -> dict[torch.device, str]:
     instructions, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
-    found = {torch.device("cpu"): f"{_processor()}, {instructions}, {threads}-thread"}
+    found = {torch.device("cpu"): f"{processor()}, {instructions}, {threads}-thread"}
     for index in range(torch.cuda.device_count()):
         gpu = torch.cuda.get_device_properties(index)
         description = f"{gpu.name}, sm_{gpu.major}{gpu.minor}, {gpu.total_memory / 2**30:.0f} GiB"
@@ -28,11 +29,3 @@ def _version(library: str) -> str:
         return version(library)
     except PackageNotFoundError:
         return "not installed"
-
-
-def _processor() -> str:
-    info = Path("/proc/cpuinfo")
-    for line in info.read_text().splitlines() if info.exists() else []:
-        if line.startswith("model name"):
-            return line.partition(":")[2].strip()
-    return platform.processor() or platform.machine()

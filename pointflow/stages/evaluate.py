@@ -9,15 +9,18 @@ from pointflow.config.experiments import Experiment
 from pointflow.config.project import Project
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
-from pointflow.records import THROUGHPUT, ModelCard, Results, SeedScores
+from pointflow.records import THROUGHPUT, Costs, ModelCard, Results, SeedScores
 from pointflow.report.curves import curves_table, learning_curves
 from pointflow.report.drawing import draw
+from pointflow.report.exhibits import exhibits
 from pointflow.runtime.launch import launch, team_size
 from pointflow.runtime.mlflow_mirror import Mirror
 from pointflow.stages.display import progress_bar, say
 from pointflow.storage import whole_folder, write_file, write_json
+from pointflow.tasks.figures import Figure
+from pointflow.tasks.published import find_benchmark
 from pointflow.tasks.task import Tally, Task, merge
-from pointflow.training.evaluation import EvaluationJob
+from pointflow.training.evaluation import EvaluationJob, Tested
 from pointflow.training.events import Event, Progress
 from pointflow.training.model_folder import SavedModel
 
@@ -43,21 +46,28 @@ def evaluate(project: Project, name: str) -> None:
                 bar.update(event.done, event.total, event.seed)
 
         workers = team_size(project, project.params.workers(experiment), most=len(samples))
-        tallies = launch(project, EvaluationJob(saved, shards), workers, notify)
+        tested = launch(project, EvaluationJob(saved, shards), workers, notify)
 
+    tallies = [each.tally for each in tested]
     pooled = reduce(merge, deepcopy(tallies))
     folder, results = project.runs / name, _results(task, card, tallies, pooled)
-    _write_figures(folder / "figures", task, card, pooled)
+    results.costs = _costs(task, card, tested)
+    dataset = project.params.find("datasets", experiment.dataset)
+    results.benchmark = find_benchmark(task.experiment, dataset, shards, card.facts["classes"])
+
+    figures = task.figures(pooled)
+    _write_figures(folder / "figures", {**figures, **learning_curves(card, task.headline)}, card)
+    exhibits(figures.values(), task.examples(tallies[0], shards)).write(folder)
     write_file(folder / "curves.csv", curves_table(card))
     results.write(folder)
     described = {"protocol": results.protocol, "generated_data": card.generated}
     spread = {"best": results.best, "deviation": results.deviation} if results.best else {}
-    write_json(folder / "metrics.json", results.mean | spread | described)
+    costs = {"costs": results.costs.model_dump()}
+    write_json(folder / "metrics.json", results.mean | spread | described | costs)
     with Mirror(project) as mirror:
         mirror.show_outputs(folder, card, results)
     score = f"{task.headline} {results.mean[task.headline]:.1%}"
-    scored = task.scored(pooled if task.pools_runs else tallies[0])
-    say(f"{name}: {score} on {scored} of {card.data_caption}")
+    say(f"{name}: {score} on {results.scored} of {card.data_caption}")
 
 
 def _results(task: Task, card: ModelCard, tallies: list[Tally], pooled: Tally) -> Results:
@@ -83,12 +93,24 @@ def _results(task: Task, card: ModelCard, tallies: list[Tally], pooled: Tally) -
         mean={metric: fmean(each) for metric, each in values.items()},
         deviation={metric: stdev(each) for metric, each in values.items() if len(each) > 1},
         best={metric: max(values[metric]) for metric in repeated if len(seeds) > 1},
+        scored=task.scored(pooled if task.pools_runs else tallies[0]),
+        settings=task.experiment.evaluate.resolved(),
     )
 
 
-def _write_figures(target: Path, task: Task, card: ModelCard, pooled: Tally) -> None:
+def _costs(task: Task, card: ModelCard, tested: list[Tested]) -> Costs:
+    return Costs(
+        parameters=card.parameters,
+        train_seconds=fmean(run.seconds for run in card.runs),
+        inference_per_s=fmean(each.per_second for each in tested),
+        inference_unit=task.unit,
+        peak_memory_bytes=max(each.peak_bytes for each in tested),
+        hardware=tested[0].hardware,
+    )
+
+
+def _write_figures(target: Path, figures: dict[str, Figure], card: ModelCard) -> None:
     seeds = f", over {len(card.runs)} seeds" if len(card.runs) > 1 else ""
-    figures = {**task.figures(pooled), **learning_curves([card], task.headline)}
     with whole_folder(target) as folder:
         for name, figure in figures.items():
             svg = draw(figure, f"{card.name} on {card.data_caption}{seeds}")

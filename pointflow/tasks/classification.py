@@ -19,6 +19,7 @@ from pointflow.data.shards import Shards
 from pointflow.data.splits import hold_out
 from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics
+from pointflow.tasks.examples import SHOWN_SHAPES, Example, Worst, shape_example
 from pointflow.tasks.figures import Bars, Confusion, Figure
 from pointflow.tasks.labelling import (
     Labelled,
@@ -106,9 +107,12 @@ class Classification(Labelling):
         logits = self._logits(
             model, shapes, self.experiment.evaluate.votes if testing else 1, device
         )
-        confusion = self.confusion(labels.numpy(), logits.argmax(dim=1).numpy())
         losses = [cross_entropy(logits / each, labels, reduction="sum") for each in _TEMPERATURES]
-        return {"confusion": confusion, "loss_by_temperature": torch.stack(losses).numpy()}
+        return {
+            "confusion": self.confusion(labels.numpy(), logits.argmax(dim=1).numpy()),
+            "loss_by_temperature": torch.stack(losses).numpy(),
+            "worst": worst_shapes(samples, logits, labels),
+        }
 
     def metrics(self, tally: Tally) -> Metrics:
         recalls = [scores["accuracy"] for scores in self.per_class(tally).values()]
@@ -132,6 +136,12 @@ class Classification(Labelling):
             "confusion": Confusion("Confusion matrix", self.classes, tally["confusion"]),
             "per_class": Bars("Accuracy by class", recalls),
         }
+
+    def examples(self, tally: Tally, shards: Shards) -> list[Example]:
+        return [
+            shape_example(shards[row], self.classes, *labels)
+            for row, *labels in tally["worst"].items
+        ]
 
     def scored(self, tally: Tally) -> str:
         return f"{tally['confusion'].sum():,} test samples"
@@ -172,6 +182,14 @@ class Classification(Labelling):
                 logits_and_penalty(model, Clouds.pack(views, self.facts["features"]).to(device))[0]
             )
         return torch.stack(ballots).mean(dim=0).double().cpu()
+
+
+def worst_shapes(samples: np.ndarray, scores: Tensor, labels: Tensor) -> Worst:
+    """Each with its true and predicted label, by how far the best other class leads the true."""
+    rivals = scores.scatter(1, labels[:, None], -torch.inf).amax(dim=1)
+    leads = rivals - scores.gather(1, labels[:, None])[:, 0]
+    items = zip(samples.tolist(), labels.tolist(), scores.argmax(dim=1).tolist(), strict=True)
+    return Worst(SHOWN_SHAPES, zip(leads.tolist(), items, strict=True))
 
 
 def shape_for(facts: Facts, cloud: "Cloud", name: str) -> Shape:

@@ -51,7 +51,7 @@ class Tradeoff:
 
 @dataclass(frozen=True)
 class Outline:
-    segments: np.ndarray  # (K, 2, 2): each one's ends as (x, y), in the picture's pixels
+    segments: np.ndarray  # (K, 2, 2) ends as (x, y) in a picture's pixels, or (K, 2, 3) in space
     label: int
     text: str = ""
 

@@ -26,6 +26,7 @@ from pointflow.data.scenes.scene import Scene
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import Facts, Metrics
+from pointflow.tasks.examples import SHOWN_SCENES, Example, Worst, scan_example
 from pointflow.tasks.figures import Bars, Confusion, Figure, SideBySide
 from pointflow.tasks.labelling import (
     Labelled,
@@ -42,7 +43,6 @@ from pointflow.tasks.task import Tally, Term, Weights, merge
 if TYPE_CHECKING:
     from pointflow.data.formats import Cloud
 
-_PICTURED_POINTS = 60_000
 _FEWEST_CROPS = 32  # in an epoch, or a small dataset would be left with a few dozen steps
 _MOST_PASSES = 2**32  # a training sample is its scene's number times this, plus its pass
 
@@ -64,6 +64,7 @@ class Found(NamedTuple):
 
 class Segmentation(Labelling):
     headline = "miou"
+    unit = "points"
     experiment: SegmentationExperiment
 
     @classmethod
@@ -118,6 +119,9 @@ class Segmentation(Labelling):
             passes = int(np.ceil(size / each)) if sampling.passes == "auto" else sampling.passes
             samples.append(number * _MOST_PASSES + np.arange(passes))
         return np.concatenate(samples), np.arange(len(self._patches(shards, "validation")))
+
+    def sample_names(self, shards: Shards, samples: np.ndarray) -> list[str]:
+        return [self._scenes(shards, "train")[each // _MOST_PASSES].name for each in samples]
 
     def batch(
         self, shards: Shards, samples: np.ndarray, randoms: Sequence[np.random.Generator]
@@ -186,11 +190,13 @@ class Segmentation(Labelling):
         for sample in samples:
             points, probabilities = scorer(listed[sample])
             truth, predicted = points["label"], probabilities.argmax(axis=1)
-            merge(tally, {"confusion": self.confusion(truth, predicted), "pictures": []})
-            if testing and sample == 0:
-                shown = np.random.default_rng(0).permutation(len(truth))[:_PICTURED_POINTS]
-                arrays = points["xyz"][shown], truth[shown], predicted[shown]
-                tally["pictures"].append(SideBySide(listed[0].scene.name, self.classes, *arrays))
+            confusion = self.confusion(truth, predicted)
+            merge(tally, {"confusion": confusion, "points": len(truth)})
+            if testing:
+                name, wrong = listed[sample].scene.name, confusion.sum() - confusion.trace()
+                example = scan_example(name, points["xyz"], self.classes, truth, predicted)
+                worst = Worst(SHOWN_SCENES, [(wrong, example)])
+                merge(tally, {"worst": worst, "first": [example] if sample == 0 else []})
         return tally
 
     def metrics(self, tally: Tally) -> Metrics:
@@ -215,11 +221,19 @@ class Segmentation(Labelling):
 
     def figures(self, tally: Tally) -> dict[str, Figure]:
         ious = {name: scores["iou"] for name, scores in self.per_class(tally).items()}
+        first = tally["first"][0]
+        xyz, (true, predicted, _) = first.views[0].backdrop, first.views[0].panels
         return {
             "confusion": Confusion("Confusion matrix", self.classes, tally["confusion"]),
             "per_class": Bars("IoU by class", ious),
-            "prediction": tally["pictures"][0],
+            "prediction": SideBySide(first.name, self.classes, xyz, true.labels, predicted.labels),
         }
+
+    def examples(self, tally: Tally, shards: Shards) -> list[Example]:
+        return tally["worst"].items
+
+    def inferred(self, tally: Tally, samples: int) -> int:
+        return tally["points"]
 
     def scored(self, tally: Tally) -> str:
         return f"{tally['confusion'].sum():,} labelled test points"

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pointflow.config.experiments import Experiment
 from pointflow.data.shards import Shards
 from pointflow.records import Facts, Metrics, Run
+from pointflow.tasks.examples import Example
 from pointflow.tasks.figures import Figure
 
 Weights = dict[str, Tensor]
@@ -29,6 +30,13 @@ class Term(NamedTuple):
     over: Tensor | float
 
 
+class Rehearsal(NamedTuple):
+    """A call that runs the whole network on so many test samples."""
+
+    run: Callable[[], object]
+    samples: int
+
+
 class Batch(Protocol):
     def to(self, device: torch.device) -> Self: ...
 
@@ -37,6 +45,7 @@ class Task(ABC):
     headline: ClassVar[str]  # the metric that ranks epochs and experiments; higher is better
     # Whether the loss is no sum over samples. Every worker then takes the whole step, in one pass.
     couples_samples: ClassVar[bool] = False
+    unit: ClassVar[str] = "samples"  # what inference speed counts
 
     def __init__(self, experiment: Experiment, facts: Facts) -> None:
         """`facts` are what `prepare` found and, once trained, what `calibrate` chose."""
@@ -80,6 +89,15 @@ class Task(ABC):
     @abstractmethod
     def split(self, shards: Shards) -> tuple[np.ndarray, np.ndarray]:
         """The samples to train on and to validate on. Neither holds a test sample."""
+
+    def sample_names(self, shards: Shards, samples: np.ndarray) -> list[str]:
+        """What a message calls these training samples."""
+        return shards.column("name")[samples].tolist()
+
+    @property
+    def other_datasets(self) -> list[str]:
+        """Those whose shards it opens besides the experiment's own, so that a cluster gets them."""
+        return []
 
     def tune(self, trial: Trial, seed: int) -> Facts:
         """Further facts for a seed, chosen by the validation scores of trial runs."""
@@ -156,6 +174,18 @@ class Task(ABC):
     @abstractmethod
     def figures(self, tally: Tally) -> dict[str, Figure]:
         """By file name."""
+
+    def examples(self, tally: Tally, shards: Shards) -> list[Example]:
+        """The test samples with the largest errors, worst first."""
+        return []
+
+    def inferred(self, tally: Tally, samples: int) -> int:
+        """How many of `unit` the test of these samples predicted. Votes count once."""
+        return samples
+
+    def rehearsal(self, model: nn.Module, shards: Shards, device: torch.device) -> Rehearsal | None:
+        """What to time in the test's place, if that runs only a part of the network."""
+        return None
 
     @abstractmethod
     def scored(self, tally: Tally) -> str:

@@ -1,15 +1,84 @@
-from types import SimpleNamespace
+import pytest
 
-from pointflow.report.leaderboards import Entry, leaderboards
-
-
-def entry(name, classes, accuracy):
-    settings = {"dataset": "d", "task": "classification"}
-    card = SimpleNamespace(name=name, settings=settings, facts={"classes": classes})
-    return Entry(None, card, SimpleNamespace(headline="accuracy", mean={"accuracy": accuracy}))
+from benchmarks.invented import invent
+from pointflow.report.advice import advise
+from pointflow.report.entries import Entry
+from pointflow.report.leaderboards import leaderboards
 
 
-def test_a_model_of_fewer_classes_is_not_ranked_among_the_others():
-    entries = [entry("weak", "abc", 0.5), entry("easy", "ab", 0.9), entry("strong", "abc", 0.7)]
-    ranked = [[each.card.name for each in board.entries] for board in leaderboards(entries)]
-    assert ranked == [["strong", "weak"], ["easy"]]
+@pytest.fixture
+def add(tmp_path):
+    return lambda name, *arguments, **more: Entry.read(invent(tmp_path / name, *arguments, **more))
+
+
+def ranked(*entries):
+    return [[group.name for group in board.groups] for board in leaderboards(entries)]
+
+
+def test_only_models_of_the_same_classes_and_data_are_ranked_together(add):
+    weak, strong = add("weak", {0: 0.5}, "abc"), add("strong", {0: 0.7}, "abc")
+    stale = add("stale", {0: 0.8}, "abc")
+    stale.card.provenance["data_hash"] = "1234abcd5678"
+    entries = [weak, add("easy", {0: 0.9}, "ab"), strong, stale]
+    assert ranked(*entries) == [["strong", "weak"], ["easy"], ["stale"]]
+    assert leaderboards(entries)[2].title.endswith("3 classes, data 1234abcd")
+
+
+def test_experiments_that_differ_only_in_seed_share_a_row(add):
+    [board] = leaderboards([add("a", {0: 0.5, 1: 0.6}, speed=100), add("b", {7: 1.0}, speed=200)])
+    [group] = board.groups
+    assert group.name == "a + b" and len(group.runs) == 3
+    # Of the three seeds, and not of the two experiments: the deviation is the root of 0.07.
+    assert board.scores[0].cells[0].text == "70.0 ± 26.5"
+    assert group.costs.inference_per_s == 150
+    assert group.curve("validation/miou")[50] == pytest.approx(0.7)
+
+
+@pytest.mark.parametrize(
+    ("seed", "settings"), [(0, {}), (1, {"train": {"lr": 0.5}}), (1, {"evaluate": {"votes": 3}})]
+)
+def test_a_repeated_seed_or_another_setting_has_its_own_row(add, seed, settings):
+    assert ranked(add("a", {0: 0.6}), add("b", {seed: 0.5}, **settings)) == [["a", "b"]]
+
+
+def test_followups_are_grouped_if_their_parents_are(add):
+    parents = add("a", {0: 0.1}), add("b", {1: 0.1}), add("c", {2: 0.0}, train={"lr": 0.5})
+    tuned = [
+        add(f"{name}2", {seed: 0.9 - seed / 9}, **{"from": name}) for seed, name in enumerate("abc")
+    ]
+    assert ranked(*parents, *tuned) == [["a2 + b2", "c2", "a + b", "c"]]
+
+
+def test_only_the_settings_that_differ_are_listed(add):
+    momentum = {"norm_momentum": {"start": 0.5}}
+    [board] = leaderboards([add("a", {0: 0.6}), add("b", {1: 0.5}, train=momentum | {"lr": 0.5})])
+    assert board.differences["train.lr"] == ["0.003", "0.5"]
+    assert board.differences["train.norm_momentum.start"] == ["null", "0.5"]
+    assert all(key.startswith(("train.lr", "train.norm")) for key in board.differences)
+
+
+@pytest.mark.parametrize(
+    ("scores", "speed", "hardware", "choice"),
+    [
+        ({0: 0.795}, 300, "none", "quick"),
+        ({0: 0.795}, 120, "none", "best"),
+        ({0: 0.795}, 300, "a GPU", "best"),
+        ({0: 0.77}, 300, "none", "best"),
+        ({0: 0.74, 1: 0.80}, 300, "none", "quick"),
+    ],
+)
+def test_a_faster_model_is_advised_only_if_it_ties(add, scores, speed, hardware, choice):
+    quick = add("quick", scores, speed=speed, train={"lr": 0.5})
+    quick.results.costs.hardware = hardware
+    [board] = leaderboards([add("best", {0: 0.8}), quick])
+    assert advise(board).choice.name == choice
+
+
+def test_results_from_before_costs_were_recorded_still_compare(add):
+    old = add("old", {0: 0.9})
+    kept = {"format_version", "headline", "protocol", "seeds", "mean", "deviation"}
+    (old.folder / "results.json").write_text(old.results.model_dump_json(include=kept))
+    old = Entry.read(old.folder)
+    [board] = leaderboards([old, add("new", {1: 0.5})])
+    assert [cell.text for cell in board.costs[0].cells] == ["", "100"]
+    assert advise(board).choice.name == "old"

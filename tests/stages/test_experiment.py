@@ -12,7 +12,7 @@ import torch
 
 import pointflow
 from pointflow.errors import InputError
-from pointflow.records import ModelCard, Results
+from pointflow.records import Exhibits, ModelCard, Results
 from pointflow.stages.compare import compare
 from pointflow.stages.evaluate import evaluate
 from pointflow.stages.ingest import ingest
@@ -40,6 +40,9 @@ def test_files_and_mlflow_tell_the_same_story(root):
     for key in ("accuracy", "mean_class_accuracy", "train_samples_per_s"):
         assert metrics[key] == pytest.approx(mean(run.data.metrics[key] for run in runs))
     assert metrics["generated_data"] is True
+    model = pointflow.load(root / "runs/a/model").model
+    assert metrics["costs"]["parameters"] == sum(each.numel() for each in model.parameters())
+    assert metrics["costs"]["inference_per_s"] > 0 and metrics["costs"]["peak_memory_bytes"] > 1e8
 
     losses = [client.get_metric_history(run.info.run_id, "loss") for run in runs]
     with (root / "runs/a/curves.csv").open() as file:
@@ -66,6 +69,9 @@ def test_a_copied_model_predicts_the_raw_files_as_evaluation_scored_them(root, t
     prediction = model.predict(pointflow.read(files[0]))
     assert prediction == model.predict(str(files[0]))
     assert sum(prediction.probabilities.values()) == pytest.approx(1)
+    worst = Exhibits.read(root / "runs/a").examples[0]
+    file = root / "data/raw/furniture" / worst["name"]
+    assert worst["note"] == f"{file.parts[-3]} taken for {model.predict(file).label}"
 
 
 def test_a_model_folder_runs_no_code_and_hides_no_damage(root):
@@ -167,7 +173,7 @@ def test_class_names_stay_text_everywhere(root):
     drawn = ElementTree.parse(root / "runs/a/figures/confusion.svg").getroot().itertext()
     assert set(names) < set(drawn)
     page = (root / "reports/index.html").read_text()
-    assert "<script" not in page and "http" not in page and "(generated data)" in page
+    assert "<script>a" not in page and "&lt;script&gt;a" in page and "generated data" in page
     [run] = mlflow_runs(project)[1]
     assert sum(key.startswith("per_class/") for key in run.data.metrics) == 9
 

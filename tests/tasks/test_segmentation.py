@@ -185,8 +185,8 @@ def test_a_test_split_with_no_label_gets_no_score(tmp_path):
 
 def test_the_picture_is_of_no_unlabelled_or_tiny_scan(tmp_path):
     shards = scans(tmp_path, ["train", "test", "test", "test"], [3000, 3000, 3, 3000], blank=[1])
-    tally = scored(task_for(shards), shards)
-    assert [picture.title for picture in tally["pictures"]] == ["scan3"]
+    tally = scored(task := task_for(shards), shards)
+    assert task.figures(tally)["prediction"].title == "scan3"
     assert tally["confusion"].sum() == 2 + 2700
 
 

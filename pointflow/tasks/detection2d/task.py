@@ -25,9 +25,10 @@ from pointflow.tasks.detection2d import starting
 from pointflow.tasks.detection2d.batches import Images, model_inputs
 from pointflow.tasks.detection2d.detections import MOST_SCORED, Detections, Found, detect
 from pointflow.tasks.detection2d.losses import TERMS, set_losses
-from pointflow.tasks.detection2d.pictures import side_by_side
+from pointflow.tasks.detection2d.pictures import example, mistakes, side_by_side
 from pointflow.tasks.detection2d.results_file import results_name, results_text
 from pointflow.tasks.detection2d.scores import Outcome, Scores
+from pointflow.tasks.examples import Example, Worst
 from pointflow.tasks.figures import Bars, Figure, Gallery, Tradeoff
 from pointflow.tasks.labelling import Labelling
 from pointflow.tasks.task import Tally, Term, Weights
@@ -38,6 +39,7 @@ _THRESHOLD = 0.3  # for showing detections, where no validation images have chos
 
 class Detection2d(Labelling):
     headline = "ap"
+    unit = "images"
     experiment: Detection2dExperiment
 
     def __init__(self, experiment: Detection2dExperiment, facts: Facts) -> None:
@@ -169,6 +171,14 @@ class Detection2d(Labelling):
                 "Mean of the classes, at an IoU of 0.5", "Recall", "Precision", scores.curve, {}
             ),
         }
+
+    def examples(self, tally: Tally, shards: Shards) -> list[Example]:
+        least, outcomes = self._threshold, tally["outcomes"]
+        errors = ((mistakes(each.truth, each.found, least).total, each) for each in outcomes)
+        return [
+            example(AnnotatedImage.from_row(shards[each.row]), each.found, self.classes, least)
+            for each in Worst(_PICTURED, errors).items
+        ]
 
     def scored(self, tally: Tally) -> str:
         objects = sum((~outcome.truth.crowds).sum() for outcome in tally["outcomes"])

@@ -1,22 +1,21 @@
 """A scene's true and found boxes, on its image and on its cloud."""
 
 from collections.abc import Callable, Iterable
-from itertools import combinations, product, repeat
+from itertools import product, repeat
 
 import numpy as np
 import torch
 from PIL import Image
 
+from pointflow import ops
 from pointflow.data.detection.samples import Scene
 from pointflow.data.frames.frame import Frame
-from pointflow.models.boxes import Objects, turned
+from pointflow.models.boxes import Objects
+from pointflow.tasks.examples import Example, Mistakes, View, box_edges
 from pointflow.tasks.figures import Outline, Picture
 
 _WIDTH, _HEIGHT = 400, 300
-_SIGNS = np.array(list(product((-0.5, 0.5), repeat=3)), np.float32)
-_EDGES = np.array(
-    [pair for pair in combinations(range(8), 2) if (pair[0] ^ pair[1]).bit_count() == 1]
-)
+_OVERLAP = 0.25
 # From x, y, z to across, down and distance, for an eye high above and behind the camera.
 _EYE = np.array([[1, 0, 0], [0, -0.82, 0.57], [0, -0.57, -0.82]])
 _NEAREST = 0.05  # metres in front of the camera
@@ -62,6 +61,23 @@ def on_cloud(scene: Scene, xyz: np.ndarray, found: Objects, name: str) -> list[P
     return _true_and_found(scene, found, pixels, project, name)
 
 
+def mistakes(scene: Scene, found: Objects) -> Mistakes:
+    ours, true = (torch.tensor(each.boxes, dtype=torch.float32) for each in (found, scene))
+    overlaps = ops.box_iou(ours[:, None], true[None]).numpy()
+    return Mistakes.of(overlaps * (found.labels[:, None] == scene.labels), _OVERLAP)
+
+
+def example(
+    scene: Scene, xyz: np.ndarray, found: Objects, name: str, classes: list[str]
+) -> Example:
+    made, rule = mistakes(scene, found), f"at an IoU of {_OVERLAP}"
+    views = [View(xyz, made.panels(*_outlines(scene, found, np.asarray), rule))]
+    if isinstance(scene, Frame):
+        true, detected = on_image(scene, found, None, name)
+        views.append(View(true.pixels, made.panels(true.outlines, detected.outlines, rule)))
+    return Example(name, made.note, classes, views)
+
+
 def _true_and_found(
     scene: Scene,
     found: Objects,
@@ -69,13 +85,15 @@ def _true_and_found(
     project: Callable[[np.ndarray], np.ndarray],
     name: str,
 ) -> list[Picture]:
-    def outlines(objects: Objects | Scene, texts: Iterable[str]) -> list[Outline]:
-        boxes = torch.tensor(objects.boxes)[:, None]
-        corners = boxes[..., :3] + turned(boxes[..., 3:6] * torch.tensor(_SIGNS), boxes[..., 6])
-        edges = map(project, corners.numpy()[:, _EDGES])
+    true, detected = _outlines(scene, found, project)
+    return [Picture(f"True: {name[-40:]}", pixels, true), Picture("Found", pixels, detected)]
+
+
+def _outlines(
+    scene: Scene, found: Objects, project: Callable[[np.ndarray], np.ndarray]
+) -> tuple[list[Outline], list[Outline]]:
+    def of(objects: Objects | Scene, texts: Iterable[str]) -> list[Outline]:
+        edges = map(project, box_edges(objects.boxes))
         return list(map(Outline, edges, objects.labels.tolist(), texts))
 
-    return [
-        Picture(f"True: {name[-40:]}", pixels, outlines(scene, repeat(""))),
-        Picture("Found", pixels, outlines(found, map("{:.2f}".format, found.confidence))),
-    ]
+    return of(scene, repeat("")), of(found, map("{:.2f}".format, found.confidence))

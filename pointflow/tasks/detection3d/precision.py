@@ -55,9 +55,7 @@ def class_scores(matches: list[Matches]) -> dict[int, dict[str, float]]:
     """AP and the final recall at each threshold, for each class that has a true box."""
     objects, found = np.sum([each.objects for each in matches], axis=0), {}
     for label in np.flatnonzero(objects).tolist():
-        scores = np.concatenate([each.scores[label] for each in matches])
-        hits = np.concatenate([each.hits[:, label] for each in matches], axis=1)
-        ranked = dict(zip(THRESHOLDS, hits[:, np.argsort(-scores, kind="stable")], strict=True))
+        ranked = dict(zip(THRESHOLDS, _ranked_hits(matches, label), strict=True))
         totals = {f"ap{name}": _precisions(each).sum() for name, each in ranked.items()}
         totals |= {f"ar{name}": each.sum() for name, each in ranked.items()}
         found[label] = {name: float(total / objects[label]) for name, total in totals.items()}
@@ -65,7 +63,25 @@ def class_scores(matches: list[Matches]) -> dict[int, dict[str, float]]:
     return found
 
 
+def mean_curve(matches: list[Matches]) -> np.ndarray:
+    """(101, 2): recall, and the classes' mean precision at the first threshold."""
+    objects, percents = np.sum([each.objects for each in matches], axis=0), np.arange(101)
+    curves = []
+    for label in np.flatnonzero(objects).tolist():
+        precisions = np.r_[_precisions(_ranked_hits(matches, label)[0])[::-1], 0]
+        needed = -(-percents * objects[label] // 100)  # hits, to reach each recall
+        curves.append(precisions[(needed - 1).clip(0, len(precisions) - 1)])
+    return np.c_[percents / 100, np.mean(curves or [0 * percents], axis=0)]
+
+
+def _ranked_hits(matches: list[Matches], label: int) -> np.ndarray:
+    """(thresholds, n), by falling score."""
+    scores = np.concatenate([each.scores[label] for each in matches])
+    hits = np.concatenate([each.hits[:, label] for each in matches], axis=1)
+    return hits[:, np.argsort(-scores, kind="stable")]
+
+
 def _precisions(hits: np.ndarray) -> np.ndarray:
-    """At each hit: the best precision at that recall or a higher one."""
+    """At each hit, from the last: the best precision at that recall or a higher one."""
     ranks = np.flatnonzero(hits) + 1
     return np.maximum.accumulate((np.arange(1, len(ranks) + 1) / ranks)[::-1])

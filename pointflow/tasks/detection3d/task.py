@@ -33,11 +33,12 @@ from pointflow.tasks.detection3d.cascade_loss import (
     segmentation_loss,
 )
 from pointflow.tasks.detection3d.facts import detection_facts
-from pointflow.tasks.detection3d.pictures import on_cloud, on_image
-from pointflow.tasks.detection3d.precision import match
+from pointflow.tasks.detection3d.pictures import example, mistakes, on_cloud, on_image
+from pointflow.tasks.detection3d.precision import match, mean_curve
 from pointflow.tasks.detection3d.scores import by_class, each_evaluation, mean_of, overlaps
 from pointflow.tasks.detection3d.votenet_loss import votenet_loss
-from pointflow.tasks.figures import Bars, Figure, Gallery
+from pointflow.tasks.examples import SHOWN_POINTS, SHOWN_SCENES, Example, Worst
+from pointflow.tasks.figures import Bars, Figure, Gallery, Tradeoff
 from pointflow.tasks.labelling import Labelling, columns_of
 from pointflow.tasks.task import Tally, Term, merge
 
@@ -59,6 +60,7 @@ class Prediction:
 
 class Detection3d(Labelling):
     headline = "map25"
+    unit = "scenes"
     experiment: Detection3dExperiment
 
     @classmethod
@@ -165,9 +167,12 @@ class Detection3d(Labelling):
             labels = pixel_labels(batch.views, batch.truth)
             tally[f"pixels/{repeat}"] = overlaps(labels, masks, 1 + len(self.classes))
 
-        for place, (row, scene) in enumerate(scenes.items()):
-            if testing and not repeat and row in _pictured(shards):
-                objects, name = found.confident(kept, place, _CONFIDENT), shards[row]["name"]
+        for place, (row, scene) in enumerate(scenes.items() if testing and not repeat else ()):
+            objects = found.confident(kept, place, _CONFIDENT)
+            errors = mistakes(scene, objects).total
+            merge(tally, {"worst": Worst(SHOWN_SCENES, [(errors, (row, objects))])})
+            if row in _pictured(shards):
+                name = shards[row]["name"]
                 merge(tally, {"on_clouds": [on_cloud(scene, drawn[place].xyz, objects, name)]})
                 if isinstance(scene, Frame):
                     height, width = view_size(scene, self.experiment.sampling.image_side)
@@ -189,11 +194,28 @@ class Detection3d(Labelling):
 
     def figures(self, tally: Tally) -> dict[str, Figure]:
         precisions = {name: scores["ap25"] for name, scores in self.per_class(tally).items()}
-        figures: dict[str, Figure] = {"per_class": Bars("AP@0.25 by class", precisions)}
+        title, curve = "Mean of the classes, at an IoU of 0.25", mean_curve(tally["matches/0"])
+        figures: dict[str, Figure] = {
+            "precision_recall": Tradeoff(title, "Recall", "Precision", curve, {}),
+            "per_class": Bars("AP@0.25 by class", precisions),
+        }
         for name in sorted({"on_images", "on_clouds"} & tally.keys()):
             title = f"Boxes {name.replace('_', ' ')}, from a confidence of {_CONFIDENT}"
             figures[name] = Gallery(title, self.classes, tally[name][:_PICTURED])
         return figures
+
+    def examples(self, tally: Tally, shards: Shards) -> list[Example]:
+        shown = []
+        for row, found in tally["worst"].items:
+            scene, name = read_scene(shards[row]), shards[row]["name"]
+            # More points than the model saw, where it saw few, so that people can read the scene.
+            dense = self.experiment.sampling.model_copy(update={"points": SHOWN_POINTS})
+            xyz = draw(scene, dense, False, np.random.default_rng(0)).xyz
+            shown.append(example(scene, np.unique(xyz, axis=0), found, name, self.classes))
+        return shown
+
+    def inferred(self, tally: Tally, samples: int) -> int:
+        return samples * self.experiment.evaluate.repeats
 
     def scored(self, tally: Tally) -> str:
         return f"{tally['scenes']:,} test scenes"

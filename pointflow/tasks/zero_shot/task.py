@@ -16,10 +16,11 @@ from pointflow.data.clouds import Clouds
 from pointflow.data.shards import Shards
 from pointflow.models.projection import Projector
 from pointflow.records import Facts, Metrics
-from pointflow.tasks.classification import rows_of, shape_for, split_rows
+from pointflow.tasks.classification import rows_of, shape_for, split_rows, worst_shapes
+from pointflow.tasks.examples import Example, shape_example
 from pointflow.tasks.figures import Figure
 from pointflow.tasks.inheriting import load_fitting
-from pointflow.tasks.task import Tally, Task, Term, Trial, Weights
+from pointflow.tasks.task import Rehearsal, Tally, Task, Term, Trial, Weights
 from pointflow.tasks.zero_shot import scores, tuning
 from pointflow.tasks.zero_shot.candidates import Candidates
 from pointflow.tasks.zero_shot.classes import class_facts, open_seen
@@ -28,6 +29,8 @@ from pointflow.tasks.zero_shot.skewness import cosines, histogram, skewness
 
 if TYPE_CHECKING:
     from pointflow.data.formats import Cloud
+
+_REHEARSED = 32
 
 
 @dataclass(frozen=True)
@@ -118,6 +121,14 @@ class ZeroShot(Task):
             validating[:] = False
         return np.flatnonzero(~validating), np.flatnonzero(validating)
 
+    def sample_names(self, shards: Shards, samples: np.ndarray) -> list[str]:
+        seen, rows, _ = self._training_rows(shards)
+        return seen.column("name")[rows[samples]].tolist()
+
+    @property
+    def other_datasets(self) -> list[str]:
+        return [self.facts["seen_dataset"]]
+
     def tune(self, trial: Trial, seed: int) -> Facts:
         settings = self.experiment
         if not settings.tunes:
@@ -170,7 +181,12 @@ class ZeroShot(Task):
             self._keep_table(True, model, torch.cat(found), torch.cat(labelled))
         features, labels = self._tables[testing]
         similar = cosines(features[samples], model(self.words.to(device)).cpu())
-        return scores.count(similar.numpy(), labels[samples].numpy(), self.seen, self.beta)
+        labels, unseen = labels[samples], labels[samples] >= self.seen
+        worst = worst_shapes(
+            samples[unseen.numpy()], similar[unseen, self.seen :], labels[unseen] - self.seen
+        )
+        tally = scores.count(similar.numpy(), labels.numpy(), self.seen, self.beta)
+        return tally | {"worst": worst}
 
     def metrics(self, tally: Tally) -> Metrics:
         return scores.metrics(tally) | (scores.best_beta(tally) if "held_out" in self.facts else {})
@@ -180,6 +196,20 @@ class ZeroShot(Task):
 
     def figures(self, tally: Tally) -> dict[str, Figure]:
         return scores.figures(tally, self.classes)
+
+    def examples(self, tally: Tally, shards: Shards) -> list[Example]:
+        """Among the unseen classes alone, as the headline is."""
+        (_, seen), (_, rows) = self._test_rows(shards)
+        return [
+            shape_example(shards[rows[sample - len(seen)]], self.classes[self.seen :], *labels)
+            for sample, *labels in tally["worst"].items
+        ]
+
+    def rehearsal(self, model: Any, shards: Shards, device: torch.device) -> Rehearsal:
+        """The test reads the backbone's features from the store."""
+        rows = self._test_rows(shards)[1][1][:_REHEARSED]
+        clouds = Clouds.pack([shards[row] for row in rows], shards.manifest.features).to(device)
+        return Rehearsal(lambda: (model.extract(clouds), model(self.words.to(device))), len(rows))
 
     def scored(self, tally: Tally) -> str:
         seen, unseen = (part.sum() for part in np.split(tally["sizes"], [self.seen]))
