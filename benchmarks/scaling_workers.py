@@ -42,15 +42,19 @@ def _cases(real: Path, folder: Path) -> Iterator[tuple[str, recipes.Entry, Shard
         name = f"Thin Point Transformer; lidar, {batch} x 4,096{'; sync_norm' * sync_norm}"
         yield name, entry, scans
 
-    files = sorted(real.glob("modelnet40/*/*/*.npy"))[::12]
-    raw = recipes.linked(files, real / "modelnet40", folder / "raw")
-    shapes = Shards(recipes.ingested(folder / "shapes", recipes.dataset("modelnet40-cpu", raw)))
-    entry = recipes.experiment("modelnet40-cpu", "pointnet2-thin", train=BRIEFLY)
-    yield "Thin PointNet++; ModelNet40, 32 x 1,024", entry, shapes
+    files = sorted(real.glob("modelnet40/*/train/*.npy"))
+    for name, preset, key, count in [
+        ("Thin PointNet++; ModelNet40, 32 x 1,024", "modelnet40-cpu", "pointnet2-thin", 640),
+        ("PointNet++ SSG; ModelNet40, 16 x 1,024", "modelnet40", "pointnet2-ssg", 80),
+    ]:
+        chosen = files[:: len(files) // count][:count]
+        raw = recipes.linked(chosen, real / "modelnet40", folder / key / "raw")
+        shapes = Shards(recipes.ingested(folder / key, recipes.dataset(preset, raw)))
+        yield name, recipes.experiment(preset, key, train=BRIEFLY), shapes
 
 
 def _round(processes: Sequence[Executor], task: Task, shards: Shards) -> dict[str, float]:
-    """Samples a second. Processes that exchange nothing show what the cores themselves allow."""
+    """Samples a second. Processes that exchange nothing bound what two workers can reach."""
 
     def apart(processes: Sequence[Executor], task: Task) -> float:
         runs = [each.submit(_rate, task, shards) for each in processes]
@@ -68,7 +72,6 @@ def _round(processes: Sequence[Executor], task: Task, shards: Shards) -> dict[st
         "one worker": apart(processes[:1], task),
         "two workers": together(),
         "two processes, half a batch each": apart(processes, _halved(task)),
-        "two processes, a batch each": apart(processes, task),
     }
 
 

@@ -13,14 +13,14 @@ from pointflow.ops.fused.norms import SharingNorm, as_tensor, wide
 def synchronise_norms(model: nn.Module) -> None:
     """Turns each BatchNorm into a `SyncedNorm`, in place, with its tensors and their names."""
     for name, module in model.named_modules():
-        if type(module) in (nn.BatchNorm1d, nn.BatchNorm2d, nn.BatchNorm3d):
+        if synced := _SYNCED.get(f"{type(module).__module__}.{type(module).__name__}"):
             if module.bias is None or not module.track_running_stats:
                 raise wrong_setting(
                     "train.sync_norm",
                     f"the BatchNorm `{name}` needs `affine` and `track_running_stats`. "
                     "Turn both on in the model, or this setting off.",
                 )
-            module.__class__ = SyncedNorm
+            module.__class__ = synced
 
 
 class SyncedNorm(SharingNorm):
@@ -43,26 +43,47 @@ class SyncedNorm(SharingNorm):
         return torch.addcmul(shift, values, scale).to(inputs.dtype)
 
     def shared(self, moments: Tensor, total: Tensor) -> tuple[Tensor, Tensor]:
-        mean, variance = moments.double()
-        powers = torch.stack([torch.ones_like(mean), mean, variance.addcmul(mean, mean)])
-        total, sums, squares = _TeamSum.apply(total * powers)
-        mean = sums / total
-        variance = (squares / total - mean**2).clamp(min=0)
-        return torch.stack([mean, variance]).to(moments.dtype), total
+        return _TeamMoments.apply(moments, total)
 
     def _check_input_dim(self, inputs: Tensor) -> None:
         """Any number of dimensions will do."""
 
 
-class _TeamSum(torch.autograd.Function):
-    """Every worker's loss depends on the sum, so the gradients are summed too."""
+class SyncedNormAct(SyncedNorm):
+    """Many of timm's backbones keep a dropout and an activation inside their BatchNorm."""
+
+    drop: nn.Module
+    act: nn.Module
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.act(self.drop(super().forward(inputs)))
+
+
+# By name, which spares importing timm.
+_SYNCED = {
+    **{f"torch.nn.modules.batchnorm.BatchNorm{axes}d": SyncedNorm for axes in (1, 2, 3)},
+    "timm.layers.norm_act.BatchNormAct2d": SyncedNormAct,
+}
+
+
+class _TeamMoments(torch.autograd.Function):
+    """Every worker's loss depends on the team's moments, so their gradients are summed."""
 
     @staticmethod
-    def forward(ctx: Any, own: Tensor) -> Tensor:
-        total = own.clone(memory_format=torch.contiguous_format)
-        dist.all_reduce(total)
-        return total
+    def forward(ctx: Any, own: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+        mean, variance = own.double()
+        sums = rows * torch.stack([torch.ones_like(mean), mean, variance.addcmul(mean, mean)])
+        dist.all_reduce(sums)
+        total, shared = sums[0, 0], sums[1:] / sums[0]
+        shared[1].sub_(shared[0] ** 2).clamp_(min=0)
+        ctx.save_for_backward(rows / total, mean - shared[0])
+        ctx.mark_non_differentiable(total)
+        return shared.to(own.dtype), total
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> Any:
-        return _TeamSum.apply(gradient)
+    def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor, None]:
+        share, gap = ctx.saved_tensors
+        summed = gradient.clone(memory_format=torch.contiguous_format)
+        dist.all_reduce(summed)
+        summed[0].addcmul_(gap, summed[1], value=2)  # a worker's mean moves the variance too
+        return summed.mul_(share), None

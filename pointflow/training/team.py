@@ -1,7 +1,10 @@
 """The workers that run one job together. A team of one needs no process group."""
 
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
@@ -38,6 +41,7 @@ class Team:
         """`model`, with its gradients averaged over the team. `sync_norm` changes it in place."""
         if self.size == 1:
             return model
+        _keep_gloo_from_interrupting()
         if sync_norm:
             synchronise_norms(model)
         # With `device_ids`, it would move the batch's offsets to the GPU.
@@ -67,3 +71,15 @@ class Team:
         if self.size > 1:
             dist.all_gather_object(values, value)
         return values
+
+
+def _keep_gloo_from_interrupting() -> None:
+    """Makes gloo's socket thread wait for its turn on a core, as Linux's batch threads do.
+
+    Otherwise a quick reply lets it displace the sender, on whose lock it then spins for the rest
+    of its turn.
+    """
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # a thread may have ended
+            if name.read_text() == "gloo_tcp_loop\n":
+                os.sched_setscheduler(int(name.parent.name), os.SCHED_BATCH, os.sched_param(0))

@@ -9,6 +9,7 @@ from unittest.mock import patch
 import pytest
 import torch
 import torch.distributed as dist
+from timm.layers import BatchNormAct2d
 from torch import nn
 from torch.testing import assert_close
 
@@ -35,6 +36,7 @@ LAYERS = {
     "no row": ((9, 3), 0, 0, torch.float32),
     "large mean": ((400, 3), 150, 1e4, torch.float32),
     "images": ((5, 3, 4, 2), 2, 0, torch.float32),
+    "timm": ((5, 3, 4, 2), 2, 0, torch.float32),
     "bfloat16": ((40, 3), 33, 0, torch.bfloat16),
 }
 MODELS = {
@@ -55,7 +57,7 @@ def run_layer(team, case):
     shape, first, mean, dtype = LAYERS[case]
     torch.manual_seed(0)
     inputs, probe = (torch.randn(shape) + mean).to(dtype), torch.randn(shape).to(dtype)
-    norm = nn.BatchNorm1d(3) if len(shape) == 2 else nn.BatchNorm2d(3)
+    norm = {"images": nn.BatchNorm2d, "timm": BatchNormAct2d}.get(case, nn.BatchNorm1d)(3)
     norm.weight.data, norm.bias.data = torch.randn(2, 3)
     if team is None:
         norm, inputs, probe = norm.double(), inputs.double(), probe.double()

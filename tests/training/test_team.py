@@ -1,6 +1,8 @@
 """Every task and every family of models, on two workers against one."""
 
+import os
 from dataclasses import is_dataclass
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -205,3 +207,14 @@ def branching_steps(team):
 def test_a_branch_may_run_on_one_worker_or_on_none(on_two_workers):
     for gradients in on_two_workers(branching_steps):
         assert gradients == [[(1 + 3) / 2, 3 / 2, None], [(2 + 1) / 2, None, None]]
+
+
+def batch_threads(team):
+    team.replicate(Branching())
+    policies = [os.sched_getscheduler(int(each.name)) for each in Path("/proc/self/task").iterdir()]
+    return os.sched_getscheduler(0), os.SCHED_BATCH in policies
+
+
+@pytest.mark.skipif(not hasattr(os, "SCHED_BATCH"), reason="needs Linux")
+def test_gloo_s_socket_thread_waits_for_its_turn(on_two_workers):
+    assert on_two_workers(batch_threads) == [(os.sched_getscheduler(0), True)] * 2
