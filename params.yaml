@@ -96,6 +96,21 @@ experiments:
     augment: *indoors
     train: *briefly
 
+  rooms-point-transformer-v3:
+    dataset: rooms
+    model:
+      name: point_transformer_v3
+      widths: [16, 32, 32]
+      depths: [0, 1, 1]
+      decoder_widths: [32, 32]
+      decoder_depths: [0, 1]
+      patch: 64
+      expansion: 2
+      drop_path: 0
+    sampling: *crops
+    augment: *indoors
+    train: *briefly
+
   votenet:
     dataset: frames
     model: &votenet

@@ -1,4 +1,4 @@
-# Airborne lidar segmentation in minutes on a CPU: thin versions of the four segmenters.
+# Airborne lidar segmentation in minutes on a CPU: thin versions of the five segmenters.
 #
 # Put classified LAS or LAZ tiles, in metres, in data/raw/lidar/train and data/raw/lidar/test.
 # The classes below are those of IGN France's LiDAR HD (https://geoservices.ign.fr/lidarhd).
@@ -32,6 +32,18 @@ experiments:
       name: stratified_transformer
       widths: [32, 64, 128, 128]
       depths: [0, 2, 2, 2]
+      drop_path: 0.1
+
+  point-transformer-v3:
+    <<: *recipe
+    model:
+      name: point_transformer_v3
+      widths: [32, 32, 64, 64, 128]
+      depths: [1, 1, 1, 2, 1]
+      decoder_widths: [32, 32, 64, 64]
+      decoder_depths: [1, 1, 1, 1]
+      patch: 64
+      expansion: 2
       drop_path: 0.1
 
   pointnet2:

@@ -9,6 +9,7 @@
 datasets:
   modelnet40: {format: modelnet, path: data/raw/ModelNet40, points: 1024}
   modelnet40-normals: {format: modelnet, path: data/raw/ModelNet40, points: 1024, normals: true}
+  modelnet40-dense: {format: modelnet, path: data/raw/ModelNet40, points: 8192, normals: true}
 
 experiments:
   pointnet:
@@ -75,6 +76,23 @@ experiments:
       schedule: {name: step, milestones: [120, 160], factor: 0.1}
       validation: 0
     augment: {scale: [0.8, 1.25], shift: 0.1}
+
+  # Pointcept's recipe, but for the loss: that adds a Lovász term.
+  point-transformer-v3:
+    dataset: modelnet40-dense
+    task: classification
+    model: {name: point_transformer_v3}
+    train:
+      epochs: 300
+      batch: 32
+      lr: 0.001
+      weight_decay: 0.01
+      groups: [{match: "*.blocks.*", lr_scale: 0.1}]
+      schedule: {warmup: 0.05, floor: 0.0001}
+      norm_momentum: {start: 0.01}
+      validation: 0
+    augment: {scale: [0.7, 1.5], stretch: true, shift: 0.2}
+    evaluate: {votes: 10}
 
 followups: {}
 

@@ -8,8 +8,34 @@
 
 datasets:
   s3dis: {format: s3dis, path: data/raw/S3DIS, test_area: 5}
+  s3dis-normals: {format: s3dis, path: data/raw/S3DIS, test_area: 5, features: [colour, normal]}
 
 experiments:
+  # The variant behind the authors' released score. `attention: plain` is their other recipe.
+  # They also drop points, tilt, merge rooms in pairs, crop to 60%, and vote over scalings.
+  point-transformer-v3:
+    dataset: s3dis-normals
+    model: {name: point_transformer_v3, attention: relative}
+    sampling: {voxel: 0.02, points: 204800, passes: 30, budget: 620000, inputs: [colour, normal]}
+    augment:
+      scale: [0.9, 1.1]
+      slope: 0
+      jitter: 0.005
+      contrast: 0.2
+      colour_shift: 0.05
+      colour_noise: 0.05
+    loss: {class_weights: equal, lovasz: 1}
+    train:
+      epochs: 100
+      batch: 12
+      lr: 0.006
+      weight_decay: 0.05
+      groups: [{match: "*.blocks.*", lr_scale: 0.1}]
+      schedule: {warmup: 0.05, floor: 0.0001}
+      norm_momentum: {start: 0.01}
+      validation: 0
+    evaluate: {every_point: true, votes: 4}
+
   stratified-transformer:
     dataset: s3dis
     model: {name: stratified_transformer, form: s3dis}

@@ -8,8 +8,33 @@
 
 datasets:
   scannet: {format: scannet, path: data/raw/ScanNet}
+  scannet-normals: {format: scannet, path: data/raw/ScanNet, features: [colour, normal]}
 
 experiments:
+  # The authors also drop points, tilt, distort, merge scans in pairs, and vote over scalings.
+  point-transformer-v3:
+    dataset: scannet-normals
+    model: {name: point_transformer_v3}
+    sampling: {voxel: 0.02, points: 102400, passes: 8, budget: 620000, inputs: [colour, normal]}
+    augment:
+      scale: [0.9, 1.1]
+      slope: 0
+      jitter: 0.005
+      contrast: 0.2
+      colour_shift: 0.05
+      colour_noise: 0.05
+    loss: {class_weights: equal, lovasz: 1}
+    train:
+      epochs: 100
+      batch: 12
+      lr: 0.006
+      weight_decay: 0.05
+      groups: [{match: "*.blocks.*", lr_scale: 0.1}]
+      schedule: {warmup: 0.05, floor: 0.0001}
+      norm_momentum: {start: 0.01}
+      validation: 0
+    evaluate: {every_point: true, votes: 4}
+
   stratified-transformer:
     dataset: scannet
     model: {name: stratified_transformer, form: scannet}

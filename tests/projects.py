@@ -34,6 +34,15 @@ TINY_MODELS = {
         "head": [16],
     },
     "point_transformer": {"name": "point_transformer", "widths": [8, 16, 32], "head": [16]},
+    "point_transformer_v3": {
+        "name": "point_transformer_v3",
+        "voxel": 0.1,
+        "widths": [8, 16],
+        "depths": [1, 1],
+        "head_size": 8,
+        "patch": 32,
+        "head": [16],
+    },
 }
 
 

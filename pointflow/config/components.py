@@ -36,7 +36,10 @@ class Component:
     ) -> dict[str, Any]:
         """Checks the class's keyword arguments. pointflow itself passes those in `supplied`."""
         if self.settings:
-            return self.settings.parse(values, where).resolved()
+            values = self.settings.parse(values, where).resolved()
+            for attention in users_classes(values):
+                Component(attention).resolve({}, f"{where}.attention", ("width", "heads"))
+            return values
         signature = inspect.signature(self.load())
         parameters = signature.parameters
         if all(each.kind != each.VAR_KEYWORD for each in parameters.values()):

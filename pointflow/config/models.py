@@ -14,6 +14,7 @@ from pydantic import (
 
 from pointflow.config.components import Component, is_users_own
 from pointflow.config.deformable_detr import DeformableDetrSettings
+from pointflow.config.point_transformer_v3 import DecoderSettings, EncoderSettings
 from pointflow.config.settings import Fraction, Settings, Widths, choose, wrong_setting
 from pointflow.config.stratified import StratifiedSettings
 from pointflow.config.votenet import MtcRcnnSettings, VoteNetSettings
@@ -190,6 +191,16 @@ class PointTransformerSegmenterSettings(PointTransformerSettings):
         return self
 
 
+class PointTransformerV3Settings(HeadSettings, EncoderSettings):
+    voxel: PositiveFloat = 0.01  # shapes fit in a ball of radius 1
+    head: list[PositiveInt] = [256, 128]
+
+
+class PointTransformerV3SegmenterSettings(HeadSettings, DecoderSettings):
+    head: list[PositiveInt] = []
+    dropout: Fraction | list[Fraction] = 0.0
+
+
 # Each model's class and settings, for each task that it can do.
 MODELS = {
     "pointnet": {
@@ -211,6 +222,15 @@ MODELS = {
         "segmentation": Component(
             "pointflow.models.point_transformer:PointTransformerSegmenter",
             PointTransformerSegmenterSettings,
+        ),
+    },
+    "point_transformer_v3": {
+        "classification": Component(
+            "pointflow.models.point_transformer_v3:PointTransformerV3", PointTransformerV3Settings
+        ),
+        "segmentation": Component(
+            "pointflow.models.point_transformer_v3:PointTransformerV3Segmenter",
+            PointTransformerV3SegmenterSettings,
         ),
     },
     "stratified_transformer": {

@@ -128,6 +128,13 @@ def _sum_at_kernel_points(draws: Draws) -> list[Tensor]:
     return [ops.kernel_point_sums(draws.features(_GROUPS), points, indices, kernel)]
 
 
+def _convolve_voxels(draws: Draws) -> list[Tensor]:
+    cells = draws.whole(0, 9, _POINTS, 3).unique(dim=0)
+    neighbours = ops.voxel_neighbours(cells, 3, torch.tensor([0, 100, len(cells)]))
+    weight = draws.leaf(27, _WIDTH, _OUTPUTS)
+    return [ops.submanifold_conv(draws.features(len(cells)), weight, neighbours)]
+
+
 def _attend_to_maps(draws: Draws) -> list[Tensor]:
     """Locations reach beyond the maps, but miss the pixels' centres, where the gradient jumps."""
     shapes, layout = [(6, 8), (3, 4)], (2, 30, 3, 2, 4)
@@ -162,6 +169,7 @@ _LAYERS: dict[str, Callable[[Draws], Sequence[Tensor]]] = {
     "fused attend": _attend,
     "window_attention": _attend_in_windows,
     "kernel_points": _sum_at_kernel_points,
+    "submanifold": _convolve_voxels,
     "deformable_attention": _attend_to_maps,
 }
 TRIALS = [

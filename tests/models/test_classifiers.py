@@ -33,6 +33,7 @@ def logits(model, samples):
         ("pointnet2", {"grouping": "msg"}, 1_747_368),
         ("point_transformer", {}, 2_159_682),
         ("point_transformer", {"features": 3}, 2_159_778),
+        ("point_transformer_v3", {"features": 3}, 38_842_792),
     ],
 )
 def test_parameter_counts_follow_from_the_papers_layers(name, options, count):

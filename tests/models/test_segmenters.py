@@ -22,12 +22,14 @@ FIXED = [
 ]
 NARROW = {"point_widths": [8, 16], "decoder": [16], "head": [8]}
 T_NETS = {"transforms": True, "global_widths": [16], "transform_widths": [8], "transform_head": [8]}
+SERIAL = {"widths": [8, 8], "depths": [1, 2], "head_size": 4, "patch": 32, "drop_path": 0}
 TINY = {
     "pointnet": ("pointnet", NARROW | {"summary_widths": [8]}),
     "t-nets": ("pointnet", NARROW | T_NETS),
     "pointnet2": ("pointnet2", {"widths": [[8, 8], [16]], "decoder": [[16], [8, 8]], "head": [8]}),
     "fixed": ("pointnet2", {"levels": FIXED, "decoder": [[16], [8]], "input_skip": True}),
     "point_transformer": ("point_transformer", {"widths": [8, 16, 16], "share": 2}),
+    "point_transformer_v3": ("point_transformer_v3", SERIAL),
 }
 each_model = pytest.mark.parametrize("form", TINY)
 
@@ -76,6 +78,7 @@ def gradients(model, clouds):
         ("pointnet2", 9, 13, {}, 968_269),
         ("point_transformer", 6, 13, {}, 7_767_729),
         ("point_transformer", 6, 13, {"depths": [1] * 5}, 4_854_145),
+        ("point_transformer_v3", 6, 20, {}, 46_167_572),
     ],
 )
 def test_parameter_counts_follow_from_the_papers_layers(name, features, classes, options, count):
@@ -147,7 +150,7 @@ def test_a_batch_of_one_cloud_still_updates_the_statistics_of_its_points():
     assert (model.points[1].num_batches_tracked, model.summary[1].num_batches_tracked) == (1, 0)
 
 
-@pytest.mark.parametrize("form", ["pointnet2", "point_transformer"])
+@pytest.mark.parametrize("form", ["pointnet2", "point_transformer", "point_transformer_v3"])
 def test_a_scene_and_its_voxel_scale_together(form):
     clouds = pack(crops(200, 60))
     larger, expected = replace(clouds, xyz=clouds.xyz * 8), tiny(form)(clouds)
@@ -213,6 +216,16 @@ def test_joining_equals_the_layers_on_tiled_rows(width):
         ("pointnet2", {"levels": FIXED, "radius": 3}, "`levels` takes the place of `radius`"),
         ("point_transformer", {"decoder_depths": [1]}, "`decoder_depths` needs one entry"),
         ("point_transformer", {"widths": ["wide"]}, r"model\.widths\.0: should be"),
+        (
+            "point_transformer_v3",
+            {"widths": [24, 32]},
+            r"`widths` must be a multiple of `head_size`",
+        ),
+        ("point_transformer_v3", {"widths": [16, "wide"]}, r"model\.widths\.1: should be"),
+        ("point_transformer_v3", {"decoder_depths": [1]}, "one entry fewer than `widths`"),
+        ("point_transformer_v3", {"attention": "relativ"}, "Did you mean `relative`"),
+        ("point_transformer_v3", {"attention": "absent:Mine"}, "Cannot import absent:Mine"),
+        ("point_transformer_v3", {"attention": "torch.nn:Linear"}, r"with \(width, heads\)"),
         ("pointnet", {"decoder": []}, r"model\.decoder: should have at least 1"),
     ],
 )
@@ -221,7 +234,7 @@ def test_settings_that_do_not_fit_are_explained(name, options, message):
         MODELS[name]["segmentation"].resolve(options, "model", ())
 
 
-@pytest.mark.parametrize("name", ["pointnet", "point_transformer"])
+@pytest.mark.parametrize("name", ["pointnet", "point_transformer", "point_transformer_v3"])
 def test_a_segmenter_with_no_input_is_refused(name):
     with pytest.raises(InputError, match="needs an input feature"):
         build(name, features=0)

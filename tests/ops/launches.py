@@ -18,6 +18,7 @@ from pointflow.ops.fused.rows import Rows
 from pointflow.ops.group import cuda as group
 from pointflow.ops.interpolate import cuda as interpolate
 from pointflow.ops.knn import cuda as knn
+from pointflow.ops.submanifold import cuda as submanifold
 from pointflow.ops.window_attention import cuda as window_attention
 from pointflow.ops.window_attention import windows
 from pointflow.ops.window_attention.layout import Layout
@@ -99,6 +100,15 @@ def attending(dtype, heads, head_size, length, size):
     window_attention.attend_backward(attended, attended, log_sums, *given)
 
 
+def convolving(dtype, side, inputs, outputs, size):
+    count = size * HUGE + size
+    keys, features = meta(count, dtype=torch.int64), meta(count, inputs, dtype=dtype)
+    neighbours = submanifold.find(keys, keys, [0] * side**2, side)
+    torch.set_float32_matmul_precision("highest")
+    sums = submanifold.convolve(features, meta(side**3, inputs, outputs, dtype=dtype), neighbours)
+    submanifold.correlate(features, sums, neighbours)
+
+
 def containing(by_box, size):
     points, offsets = clouds(size, HUGE // 1000)
     box_offsets = [cloud * size for cloud in range(size + 1)]
@@ -144,6 +154,8 @@ LAUNCHES = {
     "attend": partial(fusing, "attend", torch.bfloat16, 8, 32, 4),
     "window_attention": partial(attending, torch.bfloat16, 6, 16, 80),
     "window_attention, no tables": partial(attending, torch.float32, 1, 100, 1),
+    "submanifold": partial(convolving, torch.bfloat16, 3, 256, 256),
+    "submanifold, stem": partial(convolving, torch.float32, 5, 1, 6),
     "boxes, contents by box": partial(containing, True),
     "boxes, contents by point": partial(containing, False),
     "boxes, IoU and NMS": overlapping,

@@ -20,6 +20,7 @@ SEGMENTERS = [
     },
     {"name": "point_transformer", "widths": [8, 16]},
     {"name": "stratified_transformer", "widths": [16, 32], "depths": [0, 1]},
+    {"name": "point_transformer_v3", "widths": [16, 16], "depths": [1, 1]},
 ]
 
 
