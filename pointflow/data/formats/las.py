@@ -117,7 +117,7 @@ def _head(file: BinaryIO, size: int) -> tuple[bytes, list[Record]]:
 
 
 def _records(file: BinaryIO, layout: struct.Struct, at: int, count: int, end: int) -> list[Record]:
-    records = []
+    records: list[Record] = []
     for _ in range(count):
         if at + (count - len(records)) * layout.size > end:
             raise damaged(f"the header's {count:,} records do not fit the file")

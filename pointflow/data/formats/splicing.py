@@ -1,7 +1,7 @@
 """Adds values to the end of each of a file's rows, and leaves all its other bytes as they are."""
 
 import codecs
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from pointflow.data.formats.lines import Lines
 _DECIMALS = 4
 
 
-def records(fields: list[Field], order: str = "<") -> np.ndarray:
+def records(fields: list[Field], order: Any = "<") -> np.ndarray:
     """The fields side by side, with no gaps."""
     types = [(name, values.dtype.newbyteorder(order), values.shape[1:]) for name, values in fields]
     table = np.empty(len(fields[0][1]), types)

@@ -1,5 +1,6 @@
 """Labelled text: the same lines with two more columns, below a header that names them."""
 
+import io
 import re
 from pathlib import Path
 from typing import BinaryIO
@@ -10,11 +11,26 @@ import pyarrow.compute as pc
 from pointflow.data.formats import splicing, text
 from pointflow.data.formats.labels import Labels
 from pointflow.data.formats.lines import COMMENT, Lines
+from pointflow.errors import InputError
 
 
 def write(source: Path, out: BinaryIO, labels: Labels) -> None:
-    data = source.read_bytes()
-    table = text.load(data, source.suffix)
+    data, labelled = source.read_bytes(), io.BytesIO()
+    _extend(labelled, data, text.load(data, source.suffix), labels)
+    # The layout is inferred, and a stray quote or separator can change how longer rows split.
+    try:
+        name, codes = text.load(labelled.getvalue(), source.suffix).fields[-2]
+    except InputError:
+        name, codes = "", np.empty(0)
+    if name != labels.name or not np.array_equal(codes, labels.codes):
+        raise InputError(
+            "labels cannot be added to its rows. Remove stray quotes and separators from its "
+            "header and its columns of words."
+        )
+    out.write(labelled.getvalue())
+
+
+def _extend(out: BinaryIO, data: bytes, table: text.Table, labels: Labels) -> None:
     names = [name for name, _ in table.fields]
     kept, added = labels.beside(names)
     new = [name for name, _ in added]

@@ -1,5 +1,6 @@
 import io
 import struct
+import sys
 
 import laspy
 import lazrs
@@ -241,6 +242,7 @@ def test_a_failure_midway_leaves_the_old_output(save, tmp_path):
 
 
 @pytest.mark.parametrize("suffix", [".las", ".laz"])
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
 def test_a_full_disk_is_not_blamed_on_the_scan(save, tmp_path, suffix):
     (tmp_path / f".out{suffix}.partial").symlink_to("/dev/full")
     path, ones = save(suffix, las(suffix, 6, 9000)), np.ones(9000, int)

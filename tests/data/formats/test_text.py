@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from pointflow.data.formats import read
+from pointflow.errors import InputError
 
 POINTS = [[1.5, -2, 3], [4, 5.25, 6]]
 
@@ -138,3 +139,8 @@ def test_only_true_pts_has_conventional_columns(save, label, suffix, text, names
 )
 def test_labelled_text_keeps_its_digits_and_layout(save, label, source, expected):
     assert label(save(".txt", source)).read_bytes() == expected.encode()
+
+
+def test_labels_that_would_not_read_back_are_refused(save, label):
+    with pytest.raises(InputError, match=r"scan\.csv: labels cannot be added"):
+        label(save(".csv", 'x;y;z;note\n1;2;3;"a;""\n'))
