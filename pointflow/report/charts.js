@@ -22,8 +22,12 @@ const CHARTS = {
       error_y: { array: rows.map((row) => (leads(row) ? row.error : null)), color: MUTED, thickness: 1, width: 3 },
       hovertext: each("name").map(plain), hovertemplate: "%{hovertext}<br>%{y:.1%} at %{x:.3~s}/s<extra></extra>",
     };
+    const ends = rows.flatMap(({ y, error }) => [y - error, y + error]);
+    const least = Math.min(...ends), most = Math.max(...ends), margin = Math.max(0.015, 0.12 * (most - least));
+    const range = [Math.max(-0.001, least - margin), Math.min(1.001, most + margin)];
     const dtick = high - low > 2.5 ? 1 : high - low > 0.9 ? "D2" : "D1";
-    return [[dots], { xaxis: { title: { text: plain(label) }, type: "log", range: [low, high], dtick, tickformat: "~s", tickangle: 0, minorloglabels: "complete" }, yaxis: PERCENT }];
+    const xaxis = { title: { text: plain(label) }, type: "log", range: [low, high], dtick, tickformat: "~s", minorloglabels: "complete" };
+    return [[dots], { xaxis, yaxis: { ...PERCENT, range } }];
   },
 
   curves({ rows, fractions }) {

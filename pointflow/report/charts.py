@@ -8,7 +8,7 @@ from pointflow.report.leaderboards import Leaderboard
 from pointflow.report.packing import Packed
 from pointflow.report.wording import metric_name
 
-LEADERS = 8  # rows that have a colour, a curve and a column of their own
+LEADERS = 8  # rows that have a colour, a curve and scores by class
 _CURVE_POINTS = 100
 
 
