@@ -116,6 +116,7 @@ class Courier:
             if report := self.report:
                 writer.write_report(report)
                 self.report = None
+                writer.add_missing_models()
         return not failed
 
     def _reach(self) -> "Writer":

@@ -1,4 +1,4 @@
-"""A model folder as an MLflow pyfunc model. MLflow imports this module to open one."""
+"""Answers requests with a logged model. MLflow imports this module to open one."""
 
 import json
 import os
@@ -7,14 +7,12 @@ from threading import Lock
 from typing import Any
 
 from mlflow.exceptions import MlflowException
-from mlflow.models import Model, ModelSignature
 from mlflow.protos.databricks_pb2 import INVALID_PARAMETER_VALUE
-from mlflow.pyfunc import add_to_model
-from mlflow.types.schema import AnyType, ColSpec, Schema
 
 import pointflow
-from pointflow.config.components import is_users_own
+from pointflow.config.components import users_classes
 from pointflow.errors import InputError
+from pointflow.prediction.documents import to_document
 from pointflow.records import ModelCard
 from pointflow.runtime.mlflow_requests import FORMS
 
@@ -24,30 +22,13 @@ MOST_INPUTS = 100
 _LONGEST_MESSAGE = 1000
 
 
-def write_flavour(folder: Path, card: ModelCard, run_id: str, model_id: str) -> None:
-    """Writes MLmodel. It names no environment, so MLflow never installs a package by our name."""
-    keys = FORMS[card.settings["task"]].model_fields
-    inputs = Schema([ColSpec(AnyType(), key, required=False) for key in keys])
-    model = Model.from_dict(
-        {
-            "run_id": run_id,
-            "model_id": model_id,
-            "signature": ModelSignature(inputs, Schema([ColSpec(AnyType())])).to_dict(),
-            # MLflow then passes a request on as it came, and not as a table.
-            "is_signature_from_type_hint": True,
-        }
-    )
-    add_to_model(model, loader_module=__name__)
-    model.save(str(folder / "MLmodel"))
-
-
 class Served:
     def __init__(self, folder: Path) -> None:
         card, allowed = ModelCard.read(folder), os.environ.get(ALLOW, "").replace(",", " ").split()
-        if is_users_own(name := card.settings["model"]["name"]) and name not in allowed:
+        if not set(own := users_classes(card.settings["model"])) <= set(allowed):
             raise InputError(
-                f"This model would import and run {name}. If you trust it, set {ALLOW}={name}, "
-                "and put its module on PYTHONPATH."
+                f"This model would import and run {' and '.join(own)}. If you trust it, set "
+                f"{ALLOW}={','.join(own)}, and put the code on PYTHONPATH."
             )
         self._predictor = pointflow.load(folder, allow=allowed)
         self._form = FORMS[card.settings["task"]]
@@ -65,8 +46,6 @@ class Served:
             return [self._answer(each, f"inputs[{number}]") for number, each in enumerate(inputs)]
 
     def _answer(self, values: Any, where: str) -> dict[str, Any]:
-        from pointflow.prediction.documents import to_document
-
         try:
             request = self._form.read(values)
             found = self._predictor.predict(request.sample(), **request.options)

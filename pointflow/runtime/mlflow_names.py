@@ -46,6 +46,7 @@ def tags(card: ModelCard) -> Tags:
         "mlflow.source.name": f"pointflow train {card.name}",
         "mlflow.source.type": "LOCAL",
         "pointflow_run": card.runs[0].id,
+        "classes": str(len(card.facts.get("classes", []))),
         "hardware": card.runs[0].hardware,
     }
 
@@ -71,8 +72,8 @@ def curves(update: Update, logged: Metrics) -> Iterator[Metric]:
         yield from (Metric(key, value, at, second) for key, value in sample.items())
 
 
-def scores(update: Update, results: Results, logged: Metrics, model_id: str) -> Iterator[Metric]:
-    """The test's results that are new. Those for the whole model also show on the model's page."""
+def scores(update: Update, results: Results, model_id: str) -> Iterator[Metric]:
+    """The test's results. Those for the whole model also show on the model's page."""
     own, card = next(each for each in results.seeds if each.run_id == update.run.id), update.card
     overall = own.metrics | (results.costs.metrics if results.costs else {})
     # Numbered, since two class names can become one legal key.
@@ -81,9 +82,8 @@ def scores(update: Update, results: Results, logged: Metrics, model_id: str) -> 
         for number, (name, metrics) in enumerate(own.per_class.items())
     }
     for key, value in (overall | by_class).items():
-        if logged.get(key) != value:
-            links = (model_id, card.data_caption, _data_digest(card)) if key in overall else ()
-            yield Metric(key, value, now_ms(), 0, *links)
+        links = (model_id, card.data_caption, _data_digest(card)) if key in overall else ()
+        yield Metric(key, value, now_ms(), 0, *links)
 
 
 def _data_digest(card: ModelCard) -> str:

@@ -17,6 +17,8 @@ from pointflow.config.project import Project
 from pointflow.errors import InputError
 from pointflow.storage import without_credentials
 
+DATABASE = "mlflow.db"
+
 _PRIVATE = {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",  # or the dashboard fetches a catalogue of language models
@@ -29,9 +31,10 @@ _DEFAULTS = {
     "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
 }
-_SECRET_NAME = re.compile("password|pwd|secret|token|key", re.IGNORECASE)
+_SECRET_NAME = re.compile("password|secret|token|key", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,10 @@ class Store:
         return self.uri.startswith("sqlite:")
 
     @property
+    def is_projects_own(self) -> bool:
+        return self.uri == _own_uri(self.folder)
+
+    @property
     def artifacts(self) -> str | None:
         """None where a server decides."""
         keeps_its_own = self.uri.startswith(("http", "databricks"))
@@ -59,8 +66,9 @@ class Store:
     def redacted(self, text: str) -> str:
         """Errors quote the URI and the headers, in whole or in part."""
         secrets = re.findall(r"://[^:/@]*:(.+)@", self.uri)
-        named = [*parse_qsl(self.uri.partition("?")[2]), *os.environ.items()]
-        secrets += [each for name, each in named if _SECRET_NAME.search(name) and len(each) > 5]
+        others = [value for _, value in parse_qsl(self.uri.partition("?")[2])]
+        others += [value for name, value in os.environ.items() if _SECRET_NAME.search(name)]
+        secrets += [each for each in others if len(each) > len("false")]
         text = without_credentials(text)
         for secret in sorted(filter(None, map(str.strip, secrets)), key=len, reverse=True):
             for spelling in (secret, unquote(secret), quote_plus(secret)):
@@ -76,9 +84,12 @@ def find_store(project: Project) -> Store:
     os.environ.update(_DEFAULTS | dict(os.environ) | _PRIVATE)
     project.mlflow.mkdir(parents=True, exist_ok=True)
     chosen = project.params.runtime.tracking_uri or os.environ.get("MLFLOW_TRACKING_URI")
+    return Store(chosen or _own_uri(project.mlflow), project.mlflow)
+
+
+def _own_uri(folder: Path) -> str:
     # SQLAlchemy decodes the path, and would end it at a question mark.
-    database = str(project.mlflow / "mlflow.db").replace("%", "%25").replace("?", "%3F")
-    return Store(chosen or f"sqlite:///{database}", project.mlflow)
+    return "sqlite:///" + str(folder / DATABASE).replace("%", "%25").replace("?", "%3F")
 
 
 def snapshot_path(mlflow_folder: Path, digest: str) -> Path:
@@ -91,14 +102,12 @@ def dashboard(store: Store, port: int, log: Path) -> Iterator[subprocess.Popen[s
     """Serves the store on loopback, and enters once the server answers."""
     if _is_listening(port):
         raise InputError(f"Port {port} is in use. Choose another with --port.")
-    command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port)]
-    command += ["--workers", "1", "--no-serve-artifacts", "--uvicorn-opts", "--log-level warning"]
+    command = [sys.executable, "-m", "pointflow.runtime.mlflow_server", str(port)]
+    command.append(store.artifacts or "")
     # In the environment, since the URI may hold a password and a command line is public.
-    environment = os.environ | {"MLFLOW_BACKEND_STORE_URI": store.uri}
+    environment = os.environ | {"MLFLOW_TRACKING_URI": store.uri}
     # If it finds a `docker` program, the server connects to Docker to remove old containers.
     environment["PATH"] = ""
-    if store.artifacts:
-        environment["MLFLOW_DEFAULT_ARTIFACT_ROOT"] = store.artifacts
     with subprocess.Popen(
         command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, errors="replace"
     ) as server:

@@ -1,6 +1,7 @@
 """Samples the machine's load, under the names that MLflow's page of system metrics shows."""
 
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from threading import Event, Thread
 from typing import Any
@@ -19,9 +20,14 @@ class Gauges:
         self._monitors: list[Any] = [CPUMonitor(), DiskMonitor()]
         with suppress(ImportError, RuntimeError):  # no nvidia-ml-py, or no GPU
             self._monitors.append(GPUMonitor())
-        self.read()  # the processor's load is a mean since the last reading
+        # The processor's load is a mean since the same thread's last reading.
+        self._reader = ThreadPoolExecutor(1)
+        self.read()
 
     def read(self) -> Metrics:
+        return self._reader.submit(self._read).result()
+
+    def _read(self) -> Metrics:
         found: Metrics = {}
         for monitor in self._monitors:
             monitor.collect_metrics()

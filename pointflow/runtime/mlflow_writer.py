@@ -2,7 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -10,15 +11,19 @@ from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, LoggedModelOutput, Param, RunTag, ViewType
+from mlflow.entities import Experiment, LoggedModelOutput, Metric, Param, RunTag, ViewType
 from mlflow.entities import Run as Mirrored
+from mlflow.exceptions import MlflowException
 
+from pointflow.errors import InputError
 from pointflow.records import ModelCard, Results
 from pointflow.runtime import mlflow_names as names
-from pointflow.runtime.mlflow_model import write_flavour
+from pointflow.runtime.mlflow_flavour import write_flavour
+from pointflow.runtime.mlflow_moving import follow_move
 from pointflow.runtime.mlflow_names import Tags
 from pointflow.runtime.mlflow_outbox import Update
-from pointflow.runtime.mlflow_store import Store
+from pointflow.runtime.mlflow_store import DATABASE, Store
+from pointflow.runtime.mlflow_views import leaderboard
 from pointflow.storage import file_digest, json_digest
 
 REPORTS = "Comparison reports"  # no dataset's name has a space
@@ -26,6 +31,7 @@ SNAPSHOT_FOLDER = "snapshot"
 
 # The dashboard then opens an experiment on its runs, and not on a language model's traces.
 _TRAINING_KIND = {"mlflow.experimentKind": "custom_model_development"}
+_LACKS_MODEL = "tags.weights_sha256 LIKE '%' AND tags.model_id IS NULL"
 _PAGE = 1000
 
 
@@ -36,6 +42,8 @@ class Writer:
         # Two processes that create a store's tables at once would damage it.
         with FileLock(store.folder / "opening.lock"):
             self.client = MlflowClient(store.uri)
+            if store.is_projects_own:
+                follow_move(store.folder / DATABASE, store.folder / "artifacts")
 
     def list_experiments(self) -> None:
         found = _all(partial(self.client.search_experiments, ViewType.ALL))
@@ -71,7 +79,9 @@ class Writer:
             tags |= self._upload_model(mirrored, update)
         if update.results:
             tags |= self._upload_results(mirrored, update, update.results)
-            metrics += names.scores(update, update.results, logged.metrics, tags["model_id"])
+            scores = names.scores(update, update.results, tags["model_id"])
+            metrics += self._new_scores(mirrored, scores)
+            self._add_leaderboard(card, update.results)
         self.client.log_batch(
             run_id,
             metrics,
@@ -79,6 +89,14 @@ class Writer:
             [RunTag(*each) for each in tags.items() if each not in logged.tags.items()],
         )
         self._set_status(mirrored, update)
+
+    def add_missing_models(self) -> None:
+        """Earlier releases logged a model's files alone, and its outputs may be gone by now."""
+        for mirrored in self.runs(_LACKS_MODEL):
+            with TemporaryDirectory() as scratch, suppress(MlflowException, InputError, OSError):
+                model = self.client.download_artifacts(mirrored.info.run_id, "model", scratch)
+                card = ModelCard.read(Path(model))
+                self.write(Update(card=card, status="FINISHED", folder=Path(scratch)), mirrored)
 
     def write_report(self, folder: Path) -> None:
         """Each project, and each of its DVC experiments, has one run for its latest report."""
@@ -147,6 +165,23 @@ class Writer:
         if costs := results.costs:
             tags |= {"inference_unit": costs.inference_unit, "test_hardware": costs.hardware}
         return tags
+
+    def _new_scores(self, mirrored: Mirrored, scores: Iterable[Metric]) -> Iterator[Metric]:
+        for score in scores:
+            if mirrored.data.metrics.get(score.key) != score.value:
+                yield score
+            elif score.model_id and "model_id" not in mirrored.data.tags:
+                # The run is older than its model's page. Its own timestamp doubles nothing.
+                history = self.client.get_metric_history(mirrored.info.run_id, score.key)
+                at = max(each.timestamp for each in history)
+                yield Metric.from_dictionary(score.to_dictionary() | {"timestamp": at})
+
+    def _add_leaderboard(self, card: ModelCard, results: Results) -> None:
+        experiment = self._experiments[card.settings["dataset"]]
+        tag, view = leaderboard(card.settings["task"], results)
+        if tag not in experiment.tags:
+            self.client.set_experiment_tag(experiment.experiment_id, tag, view)
+            experiment.tags[tag] = view
 
     def _set_status(self, mirrored: Mirrored, update: Update) -> None:
         run, run_id = update.run, mirrored.info.run_id

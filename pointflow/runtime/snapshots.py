@@ -14,6 +14,7 @@ from typing import Any
 from ruamel.yaml import YAML
 
 import pointflow
+from pointflow.config.components import users_modules
 from pointflow.config.experiments import Experiment
 from pointflow.config.project import Project
 from pointflow.config.sources import source_files
@@ -70,7 +71,7 @@ def code_files(project: Project, name: str) -> Files:
     package = Path(pointflow.__file__).parent
     paths = {path.relative_to(package.parent): path for path in package.rglob("*.*")}
     lineage = _lineage(project, name).values()
-    modules = [each.network.module for each in lineage]
+    modules = [module for each in lineage for module in users_modules(each.model)]
     modules += [project.params.datasets[each.dataset].reader.module for each in lineage]
     users = [module for module in modules if not module.startswith("pointflow.")]
     for module, path in source_files(users).items():
