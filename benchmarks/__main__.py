@@ -16,6 +16,7 @@ BENCHMARKS = (
     "deformable_attention",
     "deformable_detr",
     "predict",
+    "compare",
     "scaling",
     "gpu",
 )
@@ -33,7 +34,7 @@ def main() -> None:
 
     # These imports take seconds, so they wait until the arguments are known to be good.
     from benchmarks import report
-    from benchmarks.timing import hold
+    from benchmarks.timing import hold, product_rate
 
     report.machine()
     for name in arguments.names or BENCHMARKS:
@@ -45,7 +46,9 @@ def main() -> None:
         for contest in benchmark.contests():
             if arguments.case in contest.name:
                 contest.peers = [peer for peer in contest.peers if peer.name != arguments.without]
-                report.contest(contest.name, hold(contest), benchmark.TARGET)
+                report.contest(contest.name, results := hold(contest), benchmark.TARGET)
+                if contest.flops:
+                    report.share(contest.flops() / results[0].seconds, product_rate(contest.device))
 
 
 if __name__ == "__main__":
