@@ -82,7 +82,8 @@ def crop(size: int) -> tuple[Batch, float]:
     nearest = np.linalg.norm(points[kept] - points[0], axis=1).argsort()[:size]
     points = points[np.sort(kept[nearest])]
     return Batch(
-        f"{whole.name} in {100 * voxel:.1f} cm voxels", [points - points.min(axis=0)]
+        f"{whole.name} in {100 * voxel:.1f} cm voxels",
+        [points - points.min(axis=0) // voxel * voxel],
     ), voxel
 
 

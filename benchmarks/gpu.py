@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from benchmarks import boxes, clouds, deformable_attention
+from benchmarks import boxes, clouds, deformable_attention, plain_serialised
 from benchmarks.timing import Contest, Peer
 from pointflow import ops
 from pointflow.training.team import default_device
@@ -26,6 +26,8 @@ def contests() -> Iterator[Contest]:
         return
     for batch in (clouds.shapes(32), clouds.room(80_000)):
         yield from operators(batch, default_device())
+    for width in (32, 256):
+        yield convolution(*clouds.crop(80_000), width, default_device())
     yield from deformable_attention.on(default_device())
     yield from boxes.on(default_device())
 
@@ -76,6 +78,28 @@ def operators(batch: clouds.Batch, device: torch.device) -> Iterator[Contest]:
             plain,
             partial(torch.allclose, rtol=1e-3, atol=1e-3),
         )
+
+
+def convolution(batch: clouds.Batch, voxel: float, width: int, device: torch.device) -> Contest:
+    cells = (batch.points / voxel).long().unique(dim=0).to(device)
+    shapes = (len(cells), width), (27, width, width)
+    leaves = [torch.randn(each, device=device, requires_grad=True) for each in shapes]
+
+    def gradient(convolve: Callable[..., Tensor], neighbours: Any) -> Tensor:
+        with torch.autocast(device.type, torch.bfloat16):
+            sums = convolve(*leaves, neighbours)
+        return torch.autograd.grad(sums, leaves, sums.detach())[0]
+
+    def agrees(expected: Tensor, found: Tensor) -> bool:
+        return bool((found - expected).norm() < 0.02 * expected.norm())
+
+    pairs, plain = plain_serialised.list_pairs(cells, 3, None), plain_serialised.convolve
+    forms = {"eager": plain, "compiled": torch.compile(plain)}
+    peers = [Peer(form, partial(gradient, step, pairs), {}, agrees) for form, step in forms.items()]
+    ours = partial(gradient, ops.submanifold_conv, ops.voxel_neighbours(cells))
+    return Contest(
+        f"submanifold convolution of {width}, with backward; {batch}", ours, peers, device
+    )
 
 
 def _nearest(queries: Tensor, points: Tensor) -> Tensor:

@@ -59,5 +59,5 @@ def _kernel_point_sums(features: Tensor, points: Tensor, indices: Tensor, kernel
 
 
 def _max_rows(values: Tensor, indices: Tensor) -> Tensor:
-    """The benchmark's clouds are large enough to have no padding."""
+    indices = indices.where(indices >= 0, indices.amax(dim=1, keepdim=True))  # a repeat is harmless
     return plain_group(values, indices).max(dim=1).values

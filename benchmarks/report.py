@@ -36,3 +36,7 @@ def contest(name: str, results: list[Result], target: float) -> None:
         times = f"{result.seconds * 1e3:>10.2f} ms{ratio:>7.1f}x"
         line = f"  {result.name:<10}{times}{memory:>12}  {settings}"
         print(line.rstrip(), flush=True)
+
+
+def share(achieved: float, rate: float) -> None:
+    print(f"  {achieved / 1e9:.0f} GFLOP/s: {achieved / rate:.0%} of a large matrix product's rate")

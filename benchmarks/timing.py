@@ -40,6 +40,7 @@ class Contest:
     ours: Call
     peers: list[Peer]
     device: torch.device = CPU
+    flops: Callable[[], int] | None = None  # counts those of its matrix products
 
 
 @dataclass
@@ -80,6 +81,14 @@ def hold(contest: Contest) -> list[Result]:
             result.times.append(_seconds(call))
     gc.enable()
     return results
+
+
+def product_rate(device: torch.device) -> float:
+    """FLOP/s of torch's large matrix products, in the dtype that training uses there."""
+    side, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (2048, torch.float32)
+    square = torch.randn(side, side, dtype=dtype, device=device)
+    product = partial(_finish, lambda: square @ square, device)
+    return 2 * side**3 / min(_seconds(product) for _ in range(MOST_ROUNDS))
 
 
 def _best_settings(peer: Peer) -> dict[str, Any]:

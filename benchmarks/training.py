@@ -7,6 +7,7 @@ are those of the layers alone, and lower than a user of other libraries would se
 import copy
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -14,14 +15,14 @@ from unittest.mock import patch
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
+from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
 
-from benchmarks import clouds, plain_stratified
+from benchmarks import clouds, plain_serialised, plain_stratified
 from benchmarks.gpu import plain_group
 from benchmarks.timing import Call, Contest, Peer
 from pointflow import ops
 from pointflow.config.models import MODELS
 from pointflow.data.clouds import Clouds
-from pointflow.models.stratified import StratifiedTransformer
 from pointflow.ops import fused
 from pointflow.runtime.process import keep_freed_memory
 from pointflow.training.team import default_device
@@ -43,7 +44,13 @@ def contests() -> Iterator[Contest]:
     # BatchNorm cannot train on one cloud's single row, so this head has no hidden layer.
     yield _contest("Point Transformer", "point_transformer", room, head=[])
     for size in (40_000, 80_000):
-        yield _stratified_contest(*clouds.crop(size))
+        model, packed, crop = _segmenter("stratified_transformer", size)
+        title = f"Stratified Transformer; {crop}"
+        yield against_plain(title, model, packed, _labelling, attends=True)
+    for size in (20_000, 80_000):
+        model, packed, crop = _segmenter("point_transformer_v3", size)
+        contest = against_plain(f"Point Transformer V3; {crop}", model, packed, _labelling)
+        yield replace(contest, flops=partial(_flops, model, packed))
 
 
 def _contest(title: str, name: str, batch: clouds.Batch, **options: Any) -> Contest:
@@ -56,15 +63,26 @@ def _contest(title: str, name: str, batch: clouds.Batch, **options: Any) -> Cont
     )
 
 
-def _stratified_contest(batch: clouds.Batch, voxel: float) -> Contest:
-    """The S3DIS form. Positions stand in for the colours too."""
+def _segmenter(name: str, size: int) -> tuple[nn.Module, Clouds, clouds.Batch]:
+    """At its default size. Positions stand in for all six inputs."""
     torch.manual_seed(0)
-    device = default_device()
-    model = StratifiedTransformer(CLASSES, features=6, voxel=voxel).to(device)
-    packed = Clouds.pack([{"xyz": cloud} for cloud in batch.clouds], ["xyz", "xyz"]).to(device)
-    return against_plain(
-        f"Stratified Transformer; {batch}", model, packed, _labelling, attends=True
-    )
+    device, (crop, voxel) = default_device(), clouds.crop(size)
+    model = MODELS[name]["segmentation"].load()(CLASSES, features=6, voxel=voxel).to(device)
+    packed = Clouds.pack([{"xyz": cloud} for cloud in crop.clouds], ["xyz", "xyz"]).to(device)
+    return model, packed, crop
+
+
+def _flops(model: nn.Module, batch: Clouds) -> int:
+    """Of a step: the backward pass has two products for each forward one, recomputation aside."""
+    on_a_cpu = torch.ops.aten._scaled_dot_product_flash_attention_for_cpu
+    formulas = {on_a_cpu: lambda q, k, v, *_, **__: sdpa_flop_count(q, k, v)}
+    with (
+        torch.no_grad(),
+        _plain(),
+        FlopCounterMode(display=False, custom_mapping=formulas) as count,
+    ):
+        model(batch)
+    return 3 * count.get_total_flops()
 
 
 def against_plain(
@@ -109,6 +127,7 @@ def _plain() -> AbstractContextManager[Any]:
     stack.enter_context(patch.object(fused, "suits", _never))
     stack.enter_context(patch.object(ops, "group", plain_group))
     plain_stratified.install(stack)
+    plain_serialised.install(stack)
     # Each stage has its own shapes, and beyond this limit the compiler would fall back to eager.
     stack.enter_context(torch._dynamo.config.patch(recompile_limit=64))
     return stack

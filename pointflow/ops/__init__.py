@@ -13,6 +13,7 @@ from pointflow.ops.group import group
 from pointflow.ops.interpolate import interpolate
 from pointflow.ops.kernel_points import kernel_point_sums
 from pointflow.ops.knn import knn
+from pointflow.ops.patch_attention import patch_attention
 from pointflow.ops.submanifold import submanifold_conv, voxel_neighbours
 from pointflow.ops.window_attention import RelativeEncoding, window_attention
 from pointflow.ops.window_attention.windows import Windows, find_windows
@@ -32,6 +33,7 @@ __all__ = [
     "interpolate",
     "kernel_point_sums",
     "knn",
+    "patch_attention",
     "points_in_boxes",
     "submanifold_conv",
     "voxel_neighbours",

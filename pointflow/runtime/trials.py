@@ -135,6 +135,10 @@ def _convolve_voxels(draws: Draws) -> list[Tensor]:
     return [ops.submanifold_conv(draws.features(len(cells)), weight, neighbours)]
 
 
+def _attend_in_patches(draws: Draws) -> list[Tensor]:
+    return [ops.patch_attention(draws.leaf(2, 100, 3, 2, 16, dtype=draws.dtype))]
+
+
 def _attend_to_maps(draws: Draws) -> list[Tensor]:
     """Locations reach beyond the maps, but miss the pixels' centres, where the gradient jumps."""
     shapes, layout = [(6, 8), (3, 4)], (2, 30, 3, 2, 4)
@@ -169,6 +173,7 @@ _LAYERS: dict[str, Callable[[Draws], Sequence[Tensor]]] = {
     "fused attend": _attend,
     "window_attention": _attend_in_windows,
     "kernel_points": _sum_at_kernel_points,
+    "patch_attention": _attend_in_patches,
     "submanifold": _convolve_voxels,
     "deformable_attention": _attend_to_maps,
 }

@@ -2,7 +2,6 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
 from pointflow import ops
 from pointflow.config.components import Component
@@ -19,10 +18,8 @@ class Attention(nn.Module):
 
     def forward(self, features: Tensor, cells: Tensor) -> Tensor:
         """(patches, K, C) and the voxels' (patches, K, 3) int64 coordinates -> (patches, K, C)."""
-        qkv = self.qkv(features).unflatten(2, (3, self.heads, -1)).unbind(2)
-        q, k, v = (each.transpose(1, 2) for each in qkv)
-        attended = scaled_dot_product_attention(q, k, v, self.bias(cells))
-        return self.mix(attended.transpose(1, 2).flatten(2))
+        qkv = self.qkv(features).unflatten(2, (3, self.heads, -1))
+        return self.mix(ops.patch_attention(qkv, self.bias(cells)).flatten(2))
 
     def bias(self, cells: Tensor) -> Tensor | None:
         """(patches, heads, K, K), to add to the logits."""
