@@ -43,10 +43,13 @@ class Project:
 
     @cached_property
     def params(self) -> Params:
-        # The user's own models and datasets may lie beside params.yaml.
+        self.make_importable()
+        return read_params(self.root / "params.yaml")
+
+    def make_importable(self) -> None:
+        """The user's own models and datasets may lie beside params.yaml."""
         if (folder := str(self.root.resolve())) not in sys.path:
             sys.path.append(folder)
-        return read_params(self.root / "params.yaml")
 
     @property
     def storage(self) -> Location:

@@ -39,6 +39,8 @@ def predict(
     **options: Any,
 ) -> None:
     keep_freed_memory()
+    if project:
+        project.make_importable()
     labeller = Labeller(model, seed, tuple(allow), options)
     predictor = labeller.predictor
     if "confidence" in options and "threshold" in predictor.options:
