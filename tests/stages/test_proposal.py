@@ -138,6 +138,10 @@ def test_small_objects_get_small_radii(tmp_path):
     assert [level["radius"] for level in experiment["model"]["levels"]] == [0.02, 0.04, 0.08, 0.12]
 
 
+def test_a_lone_file_of_validation_images_is_divided(tmp_path, real_data):
+    assert ingested(tmp_path, real_data / "coco")[1].manifest.counts == {"test": 10, "train": 40}
+
+
 def test_doubt_asks_for_a_flag(tmp_path):
     for folder in ("a", "b"):
         write_table(tmp_path / folder / "0.csv", kind=np.arange(200) % 2)

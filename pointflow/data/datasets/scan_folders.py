@@ -19,14 +19,13 @@ from pointflow.data.datasets.scan_sampling import Areas, Labelled, draw_sample
 from pointflow.data.datasets.scenes import Scenes
 from pointflow.data.formats import kitti
 from pointflow.data.repairs import Repair
-from pointflow.data.scans.blocks import BLOCK_POINTS, Block, blocks
+from pointflow.data.scans.blocks import BLOCK_POINTS, GROUND_MARGIN, Block, blocks
 from pointflow.data.scans.features import only_sources
 from pointflow.data.shards import Row
 from pointflow.data.splits import hold_out, hold_out_areas
 from pointflow.errors import InputError
 
 _MANY_SCANS = 10  # With fewer, whole scans would be too coarse a sample to test on.
-_MARGIN = 50  # Metres around a block, in which the ground under a building at its edge is found.
 
 
 class ScanFolders(Scenes):
@@ -112,7 +111,7 @@ class ScanFolders(Scenes):
         """Each block is a scan of its own, and their file is their group."""
         repairs: list[Repair] = []
         scratch = Path(tempfile.gettempdir())
-        margin = _MARGIN / self.facts.get("unit", 1) if "height" in self.features else 0
+        margin = GROUND_MARGIN / self.facts.get("unit", 1) if "height" in self.features else 0
         found = blocks(self._needed(source, repairs), scratch, margin, BLOCK_POINTS)
         parts = (part for block in found for part in _by_area(block, source))
         for number, part in enumerate(parts, 1):

@@ -15,7 +15,8 @@ Labelled = tuple[np.ndarray, np.ndarray]  # (N, 3) coordinates, and (N,) class i
 
 _AREAS = 64  # to aim for
 _AREA_POINTS = (50_000, 2**20)  # Fewer would give crops and the ground too little to go by.
-CHOICE = 8  # Reading stops at this many times the points wanted, once each class has been seen.
+# Reading a split stops after this many files and times the points wanted, if no class is missing.
+CHOICE = 8
 _COVER = 3  # areas for each class, since one may be held out
 _CELLS = 2**26  # along each axis: a cell's number and a class fit in 63 bits
 _CLASSES = 2**10
@@ -60,11 +61,13 @@ def draw_sample(
         wanted = most * sum(sizes[each.name] for each in members) / max(1, sum(sizes.values()))
         areas: list[_Area] = []
         seen: Counter[int] = Counter()
-        for source in sorted(members, key=lambda each: lot(each.name, "sample")):
+        members.sort(key=lambda each: lot(each.name, "sample"))
+        for files, source in enumerate(members, 1):
             for area in _divide(source, read(source), size):
                 areas.append(area)
                 seen += area.classes
-            if seen.total() > CHOICE * wanted and len(seen.keys() - {-1}) == classes:
+            is_plenty = files >= CHOICE and seen.total() > CHOICE * wanted
+            if is_plenty and len(seen.keys() - {-1}) == classes:
                 break
         for area in _choose(areas, seen, wanted):
             drawn[area.source.name].append(area)

@@ -10,7 +10,7 @@ from typing import Self
 
 from rich.filesize import decimal
 
-from pointflow.stages.proposal.draft import Draft, Noted
+from pointflow.stages.proposal.draft import Draft, Noted, counted
 
 _CPU_MINUTES, _GPU_MINUTES = 30, 120
 _SCALING = 0.7  # Speed grows as this power of the cores. It is a guess beyond two.
@@ -39,8 +39,7 @@ class Budget:
 
     @property
     def hardware(self) -> str:
-        count, name = (self.gpus, "GPU") if self.gpus else (self.cores, "CPU core")
-        return f"{count} {name}{'s' * (count > 1)}"
+        return counted(self.gpus, "GPU") if self.gpus else counted(self.cores, "CPU core")
 
     @property
     def speed(self) -> float:

@@ -25,6 +25,10 @@ class Draft:
     training_seconds: float
 
 
+def counted(number: int, thing: str) -> str:
+    return f"{number:,} {thing}{'s' * (number != 1)}"
+
+
 def to_yaml(heading: str, sections: dict[str, dict[str, dict[str, Any]]]) -> str:
     yaml, text = YAML(), io.StringIO()
     yaml.width = 2**20  # A folded path would be hard to edit.

@@ -1,11 +1,11 @@
 """Drafts the settings for shapes, public rooms, frames and images.
 
-Each recipe's work is in core-seconds for a sample, from docs/performance.md and docs/results.md.
+Each recipe's work is in core-seconds for a sample. docs/init.md lists these rates.
 """
 
 import math
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ import numpy as np
 from pointflow.config.detection3d import DetectionLoss
 from pointflow.config.votenet import VoteNetSettings
 from pointflow.data.datasets import Dataset, Survey
+from pointflow.data.datasets.coco import Coco
 from pointflow.data.datasets.scenes import Scenes
 from pointflow.data.repairs import Repair
 from pointflow.data.shards import Row, to_record_batch
 from pointflow.data.splits import lot
 from pointflow.errors import InputError
 from pointflow.stages.proposal.budget import Budget
-from pointflow.stages.proposal.draft import Draft, Noted
+from pointflow.stages.proposal.draft import Draft, Noted, counted
 from pointflow.stages.proposal.segmenter import Glimpse, Segmenter
 
 _TRIED = 4  # sources
@@ -62,8 +63,7 @@ class _Trial:
     notes: list[str]
 
     @classmethod
-    def of(cls, dataset: Dataset, things: str) -> "_Trial":
-        survey = dataset.survey()
+    def of(cls, dataset: Dataset, survey: Survey, things: str) -> "_Trial":
         training = [source for source in survey.sources if source.split == "train"]
         rows, times = [], []
         for source in sorted(training, key=lambda each: lot(each.name, "init"))[:_TRIED]:
@@ -75,7 +75,7 @@ class _Trial:
         classes = survey.classes
         more = f" and {len(classes) - _LISTED:,} more" if len(classes) > _LISTED else ""
         notes = [
-            f"Found {things}: {len(survey.sources):,} files.",
+            f"Found {things}, in {counted(len(survey.sources), 'file')}.",
             f"Classes: {', '.join(classes[:_LISTED])}{more}.",
             *(note for note in survey.notes if not note.startswith("Classes: ")),
         ]
@@ -99,10 +99,10 @@ class _Trial:
 
 
 def draft_shapes(dataset: Dataset, budget: Budget) -> Draft:
-    trial = _Trial.of(dataset, "shapes to classify")
+    trial = _Trial.of(dataset, dataset.survey(), "shapes to classify")
     if len(trial.survey.classes) < 2:
         raise InputError(f"`{trial.survey.classes[0]}` is the only class. Add another's folder.")
-    model, work = Noted(_THIN_POINTNET2, "thin, for a CPU"), 0.003
+    model, work = Noted(_THIN_POINTNET2, "thin, for a CPU"), 0.0026
     if budget.gpus:
         model, work = Noted("pointnet2", "the paper's size"), 0.035
     batch = max(32, 8 * budget.gpus)
@@ -117,7 +117,7 @@ def draft_shapes(dataset: Dataset, budget: Budget) -> Draft:
 
 
 def draft_rooms(dataset: Scenes, budget: Budget) -> Draft:
-    trial = _Trial.of(dataset, "rooms to segment")
+    trial = _Trial.of(dataset, dataset.survey(), "rooms to segment")
     rooms = [
         Glimpse.of(tiles[0]["name"], np.concatenate([tile["xyz"] for tile in tiles]))
         for tiles in trial.rows
@@ -128,7 +128,7 @@ def draft_rooms(dataset: Scenes, budget: Budget) -> Draft:
 
 
 def draft_frames(dataset: Dataset, budget: Budget) -> Draft:
-    trial = _Trial.of(dataset, "scenes with 3D boxes")
+    trial = _Trial.of(dataset, dataset.survey(), "scenes with 3D boxes")
     batch = 8 * max(1, budget.gpus)
     epochs, seconds = trial.schedule(budget, 0.25, batch, 100)
     sides = np.concatenate([row["boxes"][:, 3:6] for rows in trial.rows for row in rows]).max(
@@ -158,9 +158,16 @@ def _votenet(size: float) -> dict[str, Any]:
     }
 
 
-def draft_images(dataset: Dataset, budget: Budget) -> Draft:
-    trial = _Trial.of(dataset, "images with boxes")
-    model, short, work, rate = Noted(_THIN_DETR, "thin, for a CPU"), 320, 0.5, 0.0004
+def draft_images(dataset: Coco, budget: Budget) -> Draft:
+    survey, settings = dataset.survey(), {}
+    if "train" not in (origins := survey.facts["origins"]) and not dataset.settings.annotations:
+        settings["annotations"] = Noted(origins["test"], "divided into training and test images")
+        dataset = Coco(
+            dataset.path, **dataset.settings.resolved() | {"annotations": origins["test"]}
+        )
+        survey = dataset.survey()
+    trial = _Trial.of(dataset, survey, "images with boxes")
+    model, short, work, rate = Noted(_THIN_DETR, "thin, for a CPU"), 320, 0.32, 0.0004
     if budget.gpus:
         full = {"name": "deformable_detr", "refine": True}
         model, short, work, rate = Noted(full, "its backbone is downloaded once"), 800, 9.5, 0.0002
@@ -175,4 +182,4 @@ def draft_images(dataset: Dataset, budget: Budget) -> Draft:
         "With few images, start from a trained detector: "
         "`model: {name: deformable_detr, checkpoint: SenseTime/deformable-detr}`."
     )
-    return trial.draft(experiment, seconds)
+    return replace(trial.draft(experiment, seconds), dataset=settings)

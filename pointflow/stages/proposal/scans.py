@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pointflow.config.datasets import METRES
+from pointflow.config.training import TrainSettings
 from pointflow.data import formats
 from pointflow.data.crs import unit_of
 from pointflow.data.datasets import Source
@@ -21,7 +22,7 @@ from pointflow.data.scans.spacing import is_placed
 from pointflow.data.splits import SPLITS, lot
 from pointflow.errors import InputError
 from pointflow.stages.proposal.budget import Budget
-from pointflow.stages.proposal.draft import Draft, Noted
+from pointflow.stages.proposal.draft import Draft, Noted, counted
 from pointflow.stages.proposal.segmenter import Glimpse, Segmenter
 from pointflow.stages.proposal.semantic_kitti import kitti_classes
 
@@ -30,7 +31,7 @@ _RUN, _RUNS = 50_000, 8  # The least that is read of a large file. A LAZ chunk i
 _MEASURED = 4  # scans
 _FEW_POINTS, _SMALL_SHARE = 500, 1e-3  # A code with less than both is too rare to learn.
 # Seconds for a point on one core, and for DVC to hash a byte.
-_TILING, _DECODING, _HASHING = 2e-6, 0.5e-6, 2.5e-9
+_TILING, _DECODING, _HASHING = 3e-6, 0.5e-6, 2.5e-9
 
 
 @dataclass(frozen=True)
@@ -44,25 +45,25 @@ class _Opened:
 
 def draft_scans(dataset: ScanFolders, budget: Budget) -> Draft:
     sources, notes = dataset.sources()
-    sizes = {source.name: source.path.stat().st_size for source in sources}
     training = [source for source in sources if source.split == "train"]
     if not training:
         raise InputError(f"{dataset.path} has no scan to train on. Put some in a train folder.")
     opened = list(_open_some(dataset, sources))
     files = {each.source.name: each.contents for each in opened}
-    points_a_byte = sum(each.points for each in opened) / sum(map(sizes.__getitem__, files))
+    left_out = [note for note in dataset.fill_in_settings(files) if "is not a feature" in note]
+
+    sizes = {source.name: source.path.stat().st_size for source in sources}
+    points_a_byte = sum(each.points for each in opened) / sum(sizes[name] for name in files)
     points = points_a_byte * sum(sizes.values())
+    share = sum(sizes[each.name] for each in training) / sum(sizes.values())  # to train on
+    share *= 1 - dataset.settings.test_fraction * dataset.tests_on_areas
     read = sum(each.points for each in files.values())
     is_complete = len(opened) == len(sources) and read == sum(each.points for each in opened)
-    extent = f"{read:,} points in {len(sources):,} files"
+    amount = f"{read:,}" if is_complete else f"about {_rounded(points):,}"
+    notes = [f"Found {amount} points to segment, in {counted(len(sources), 'file')}.", *notes]
     if not is_complete:
-        extent = f"about {_rounded(points):,} points in {len(sources):,} files, of which init read "
-        extent += f"{read:,} in {len(opened):,}"
-    notes = [f"Found scans to segment: {extent}.", *notes]
-    notes += [note for note in dataset.fill_in_settings(files) if "is not a feature" in note]
+        notes.append(f"init read {read:,} of them, in {counted(len(opened), 'file')}.")
 
-    share = sum(sizes[each.name] for each in training) / sum(sizes.values())
-    share *= 1 - dataset.settings.test_fraction * dataset.tests_on_areas
     settings: dict[str, Any] = {}
     if len(labels := {each.label for each in files.values()}) == 1:
         settings["label"] = labels.pop()
@@ -73,30 +74,38 @@ def draft_scans(dataset: ScanFolders, budget: Budget) -> Draft:
     else:
         notes.append("No CRS gives a unit, so metres are assumed. `--unit` names another.")
 
+    segmenter = Segmenter(_glimpses(opened, unit, dataset.features), budget)
+    size = point_bytes(dataset.features)
+    most, reason = _limit(points, segmenter.most_points / share, budget.shard_bytes / size)
+    kept = min(points, dataset.settings.most_points or most or points)
+    seconds = _HASHING * sum(sizes.values()) + _TILING * kept
+    if kept < points:
+        settings["most_points"] = Noted(most, f"a sample of every class, to fit the {reason}")
+        largest = points_a_byte * max(sizes.values())
+        seconds += 2 * _DECODING * min(points, CHOICE * max(kept, 2 * largest))
+    if all(source.split != "validation" for source in sources):
+        share *= 1 - TrainSettings().validation
+    experiment, duration = segmenter.experiment(share * kept, round(len(training) * kept / points))
+    return Draft(settings, experiment, notes + left_out, kept * size, seconds, duration)
+
+
+def _limit(points: float, in_time: float, on_disk: float) -> tuple[int | None, str]:
+    """`most_points`, and what sets it. Some excess costs only epochs, so it is not sampled."""
+    if points > 2 * in_time and in_time < on_disk:
+        return _rounded(in_time), "time"
+    return (_rounded(on_disk) if points > on_disk else None), "disk"
+
+
+def _glimpses(opened: list[_Opened], unit: str | None, features: list[str]) -> list[Glimpse]:
     glimpses = [
         Glimpse.of(each.source.name, each.xyz, len(each.xyz) / each.points, METRES[unit or "m"])
         for each in opened
         if each.xyz is not None
     ]
-    if not unit and "height" in dataset.features:
+    if not unit and "height" in features:
         for each in glimpses:  # This refuses what ingest would: scans too tall to be in metres.
             to_tiles(formats.Cloud(each.window), each.name, ["height"], {})
-    segmenter, size = Segmenter(glimpses, budget), point_bytes(dataset.features)
-    limits = {"time": segmenter.most_points / share, "disk": budget.shard_bytes / size}
-    limit = min(limits, key=limits.__getitem__)
-    most = dataset.settings.most_points or _rounded(limits[limit])
-    seconds = _HASHING * sum(sizes.values()) + _TILING * min(points, most)
-    if points > most:
-        settings["most_points"] = Noted(most, f"a sample of every class, to fit the {limit}")
-        largest = points_a_byte * max(sizes.values())
-        seconds += 2 * _DECODING * min(points, max(CHOICE * most, largest))
-    kept = min(points, most)
-    if all(source.split != "validation" for source in sources):
-        share *= 0.9
-    experiment, training_seconds = segmenter.experiment(
-        share * kept, round(len(training) * kept / points)
-    )
-    return Draft(settings, experiment, notes, kept * size, seconds, training_seconds)
+    return glimpses
 
 
 def _open_some(dataset: ScanFolders, sources: list[Source]) -> Iterator[_Opened]:

@@ -23,10 +23,10 @@ class _Recipe(NamedTuple):
 
 
 _THIN = {"widths": [32, 64, 128, 256], "decoder_depths": [1, 0, 0, 0]}
-_ON_CPU = _Recipe(Noted({"name": "point_transformer", **_THIN}, "thin, for a CPU"), 4096, 0.12)
-_ON_GPU = _Recipe(Noted("point_transformer", "the paper's size"), 16_384, 0.8)
+_ON_CPU = _Recipe(Noted({"name": "point_transformer", **_THIN}, "thin, for a CPU"), 4096, 0.085)
+_ON_GPU = _Recipe(Noted("point_transformer", "the paper's size"), 16_384, 0.67)
 
-_EPOCHS, _FEWEST_EPOCHS = 100, 8
+_EPOCHS, _FEWEST_EPOCHS = 150, 8
 _ENOUGH_CROPS = 50_000  # in a training
 _FEWEST_CROPS = 32  # in an epoch, as the task has it
 _WINDOW = 2**17  # points of a scan, from which its spacing is measured
