@@ -15,7 +15,7 @@ experiments:
   point-transformer-v3:
     dataset: scannet-normals
     model: {name: point_transformer_v3}
-    sampling: {voxel: 0.02, points: 102400, passes: 8, budget: 620000, inputs: [colour, normal]}
+    sampling: {voxel: 0.02, points: 102400, passes: 8, budget: 310000, inputs: [colour, normal]}
     augment:
       scale: [0.9, 1.1]
       slope: 0

@@ -37,7 +37,8 @@ TINY_MODELS = {
     "point_transformer_v3": {
         "name": "point_transformer_v3",
         "voxel": 0.1,
-        "widths": [8, 16],
+        "widths": [8, 32],
+        "attention": "relative",
         "depths": [1, 1],
         "head_size": 8,
         "patch": 32,
