@@ -87,6 +87,7 @@ def test_real_lidar_gets_its_six_classes_and_no_blank_colour(real_data):
     assert list(dataset["classes"].values()) == [1, 2, 3, 4, 5, 6] and dataset["ignore"] == [64]
     assert dataset["features"] == ["intensity", "returns", "height"] and dataset["unit"] == "m"
     assert 0.25 <= experiment["sampling"]["voxel"] <= 0.35 and "most_points" not in dataset
+    assert proposed(real_data / "lidar", ignore=[1])[0]["ignore"] == [1, 64]
 
 
 def test_the_voxel_follows_the_spacing_in_metres(tmp_path):
@@ -139,7 +140,8 @@ def test_small_objects_get_small_radii(tmp_path):
 
 
 def test_a_lone_file_of_validation_images_is_divided(tmp_path, real_data):
-    assert ingested(tmp_path, real_data / "coco")[1].manifest.counts == {"test": 10, "train": 40}
+    # A fifth of the 48 images with boxes, and one of the two without
+    assert ingested(tmp_path, real_data / "coco")[1].manifest.counts == {"test": 11, "train": 39}
 
 
 def test_doubt_asks_for_a_flag(tmp_path):

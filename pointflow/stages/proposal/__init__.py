@@ -1,7 +1,7 @@
 """Looks at a user's data, and proposes a params.yaml for it and for this machine."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from pointflow.stages.proposal.scans import draft_scans
 EXPERIMENT = "first"
 
 # For each format: what drafts its settings, and the preset with its papers' recipes.
-_FORMATS = {
+_FORMATS: dict[str, tuple[Callable[[Any, Budget], Draft], str | None]] = {
     "scans": (draft_scans, None),
     "shapes": (recipes.draft_shapes, None),
     "rgbd": (recipes.draft_frames, None),
@@ -46,9 +46,11 @@ def propose(data: Path, given: Mapping[str, Any], budget: Budget) -> tuple[str, 
     drafter, preset = _FORMATS[format]
     try:
         settings = parse_dataset(options | place, "--set")
-        draft: Draft = drafter(settings.reader.load()(path=data, **settings.options), budget)
+        draft = drafter(settings.reader.load()(path=data, **settings.options), budget)
     except InputError as error:
         raise InputError(_in_terms_of_flags(str(error))) from None
+    if "ignore" in draft.dataset:  # It has the user's codes, and those that ingest would refuse.
+        options.pop("ignore", None)
     text = to_yaml(
         f"Written by `pointflow init`, for {budget.hardware}. `dvc repro` reruns what you edit.",
         {

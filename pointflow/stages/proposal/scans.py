@@ -144,7 +144,8 @@ def _classes(
 ) -> dict[str, Any]:
     """Only the training scans decide which are learnt."""
     if dataset.settings.classes:
-        return {"ignore": Noted("others", "ingest counts any other code")}
+        others = Noted("others", "ingest counts any other code")
+        return {} if dataset.settings.ignore else {"ignore": others}
     training = [each.contents for each in opened if each.source.split == "train"]
     counts = sum((each.codes for each in training), Counter[int]())
     scale = max(1, training_points / sum(each.points for each in training))
