@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
 from threading import Event, RLock, Thread
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from filelock import FileLock
 
@@ -94,30 +94,33 @@ class Courier:
         """Whether all went through."""
         if not (self._unsent() or self.report or self.outbox.abandoned()):
             return True
-        writer, failed = self._reach(), False
+        writer = self._reach()
         # Two processes that both missed a run in the store would both create it.
         with FileLock(self.store.folder / "writing.lock"):
             waiting = self.outbox.abandoned().items()
             updates = {key: each for key, each in waiting if key not in self.updates}
             updates |= self._unsent()
             mirrored = writer.search(updates.values()) if updates else {}
-            for run_id, update in updates.items():
-                self._due = time.monotonic() + WRITE_WAIT
-                try:
-                    writer.write(update, mirrored.get(run_id))
-                except Exception as error:
-                    self._warn(error)
-                    failed = True
-                    self._reach()  # if the store still answers, the other runs need not wait
-                    continue
-                self._sent[run_id] = update
-                if run_id not in self.updates:
-                    self.outbox.remove(run_id)
+            with writer.writing(len(updates)):
+                written = [self._write(each, mirrored.get(key)) for key, each in updates.items()]
             if report := self.report:
                 writer.write_report(report)
                 self.report = None
                 writer.add_missing_models()
-        return not failed
+        return all(written)
+
+    def _write(self, update: Update, mirrored: Any) -> bool:
+        self._due = time.monotonic() + WRITE_WAIT
+        try:
+            self._connect().write(update, mirrored)
+        except Exception as error:
+            self._warn(error)
+            self._reach()  # if the store still answers, the other runs need not wait
+            return False
+        self._sent[update.run.id] = update
+        if update.run.id not in self.updates:
+            self.outbox.remove(update.run.id)
+        return True
 
     def _reach(self) -> "Writer":
         self._due = time.monotonic() + (WRITE_WAIT if self.store.is_file else ANSWER_WAIT)

@@ -27,7 +27,7 @@ _DEFAULTS = {
     # MLflow's own retries take minutes, and can create a run twice. The courier tries again.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0",
     "MLFLOW_HTTP_REQUEST_TIMEOUT": "20",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_LOGGING_LEVEL": "CRITICAL",  # its errors are also raised, and we show those redacted
     "MLFLOW_DISABLE_AGENT_HINT": "true",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
@@ -105,7 +105,7 @@ def dashboard(store: Store, port: int, log: Path) -> Iterator[subprocess.Popen[s
     command = [sys.executable, "-m", "pointflow.runtime.mlflow_server", str(port)]
     command.append(store.artifacts or "")
     # In the environment, since the URI may hold a password and a command line is public.
-    environment = os.environ | {"MLFLOW_TRACKING_URI": store.uri}
+    environment = os.environ | {"MLFLOW_TRACKING_URI": store.uri, "MLFLOW_LOGGING_LEVEL": "ERROR"}
     # If it finds a `docker` program, the server connects to Docker to remove old containers.
     environment["PATH"] = ""
     with subprocess.Popen(

@@ -3,7 +3,7 @@
 import os
 import shutil
 from collections.abc import Callable, Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -19,9 +19,9 @@ from pointflow.errors import InputError
 from pointflow.records import ModelCard, Results
 from pointflow.runtime import mlflow_names as names
 from pointflow.runtime.mlflow_flavour import write_flavour
-from pointflow.runtime.mlflow_moving import follow_move
 from pointflow.runtime.mlflow_names import Tags
 from pointflow.runtime.mlflow_outbox import Update
+from pointflow.runtime.mlflow_sqlite import Database
 from pointflow.runtime.mlflow_store import DATABASE, Store
 from pointflow.runtime.mlflow_views import leaderboard
 from pointflow.storage import file_digest, json_digest
@@ -33,6 +33,7 @@ SNAPSHOT_FOLDER = "snapshot"
 _TRAINING_KIND = {"mlflow.experimentKind": "custom_model_development"}
 _LACKS_MODEL = "tags.weights_sha256 LIKE '%' AND tags.model_id IS NULL"
 _PAGE = 1000
+_MANY = 4  # runs
 
 
 class Writer:
@@ -42,8 +43,12 @@ class Writer:
         # Two processes that create a store's tables at once would damage it.
         with FileLock(store.folder / "opening.lock"):
             self.client = MlflowClient(store.uri)
-            if store.is_projects_own:
-                follow_move(store.folder / DATABASE, store.folder / "artifacts")
+        self._database = Database(store.folder / DATABASE) if store.is_projects_own else None
+        if self._database:
+            self._database.follow_move(store.folder / "artifacts")
+
+    def writing(self, runs: int) -> AbstractContextManager[None]:
+        return self._database.filling() if self._database and runs >= _MANY else nullcontext()
 
     def list_experiments(self) -> None:
         found = _all(partial(self.client.search_experiments, ViewType.ALL))
@@ -73,6 +78,8 @@ class Writer:
         if not mirrored.inputs.dataset_inputs:
             self.client.log_inputs(run_id, [names.training_data(card)])
         metrics = list(names.curves(update, logged.metrics))
+        if self._database:
+            metrics = self._database.add_history(run_id, metrics)
         # An upload's tag is set after it, so that an interrupted one is done again.
         tags = names.tags(card) | self._upload_snapshot(mirrored, card)
         if update.status == "FINISHED":
