@@ -76,7 +76,7 @@ const CHARTS = {
     const curve = { x, y, mode: "lines", line: { color: ACCENT, width: 2 }, fill: "tozeroy", fillcolor: "#2563c914", hovertemplate, showlegend: false };
     const mark = ([name, [x, y]], i) => ({ x: [x], y: [y], name: plain(name), mode: "markers", marker: { size: 10, color: colourOf(i + 2) }, hovertemplate });
     const [xaxis, yaxis] = labels.map((text) => ({ ...PERCENT, title: { text: plain(text) }, range: [-0.02, 1.03] }));
-    return [[curve, ...marked.map(mark)], { xaxis, yaxis, showlegend: marked.length > 0, legend: { x: 1, xanchor: "right" } }];
+    return [[curve, ...marked.map(mark)], { xaxis, yaxis, showlegend: marked.length > 0, legend: { orientation: "h", y: 1, yanchor: "bottom" } }];
   },
 };
 

@@ -19,11 +19,12 @@ def render_scan(
     xyz: np.ndarray,
     colourings: Mapping[str, Colouring],
     boxes: Sequence[Outline],
+    solid: bool,
 ) -> str:
-    """The page opens on the first colouring."""
+    """The page opens on the first colouring. `solid` says that the points lie on a mesh."""
     space = Space(xyz)
     outlines = [outline(space(box.segments), class_colour(box.label), box.text) for box in boxes]
-    view = {"xyz": pack(space(xyz).astype(np.float32)), "step": 1}
+    view = {"xyz": pack(space(xyz).astype(np.float32)), "step": 1, "solid": solid}
     return render(
         "scan_page.html",
         name=name,

@@ -84,7 +84,8 @@ function pictureRow({ image, panels }) {
 
 // Panels of one cloud, which turn together. The cloud has z up and a radius of about 1.
 class Viewer {
-  constructor({ xyz, step, panels }) {
+  constructor({ xyz, step, panels, solid }) {
+    this.dot = solid ? 5.5 : 2.4; // a surface's points overlap, so that nothing shows through
     this.xyz = Float32Array.from(unpack(xyz), (value) => value * step);
     this.count = this.xyz.length / 3;
     this.outlines = panels.map(unpackOutlines);
@@ -97,7 +98,8 @@ class Viewer {
   }
 
   reset() {
-    this.eye = { yaw: 0.5, pitch: 0.8, zoom: 1, across: 0, up: 0 };
+    // A scan reads best from above, and one sparse shape from the side.
+    this.eye = { yaw: 0.5, pitch: this.count > 5000 ? 0.8 : 0.35, zoom: 1, across: 0, up: 0 };
     this.redraw();
   }
 
@@ -215,7 +217,7 @@ class Viewer {
 
   draw() {
     const [ratio] = this.canvases.map(fitToScreen), { width, height } = this.canvases[0];
-    const size = Math.round(Math.max(ratio, Math.min(6 * ratio, 2.4 * this.scale() / Math.sqrt(this.count))));
+    const size = Math.round(Math.max(ratio, Math.min(7 * ratio, this.dot * this.scale() / Math.sqrt(this.count))));
     const projection = this.projection(), [column, row] = projection;
     const { nearest, light } = this.rasterise(size, projection);
     this.canvases.forEach((canvas, panel) => {

@@ -1,8 +1,10 @@
 """An Open3D window."""
 
-import os
+import ctypes
 import sys
+import time
 from collections.abc import Sequence
+from ctypes.util import find_library
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,16 @@ from pointflow.tasks.figures import Outline
 
 
 def has_display() -> bool:
-    return sys.platform != "linux" or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+    """Asks the X server itself: if $DISPLAY is stale, Open3D draws off screen for ever."""
+    if sys.platform != "linux":
+        return True
+    if not (library := find_library("X11")):
+        return False
+    x11 = ctypes.CDLL(library)
+    x11.XOpenDisplay.restype = ctypes.c_void_p
+    if display := x11.XOpenDisplay(None):
+        x11.XCloseDisplay(ctypes.c_void_p(display))
+    return bool(display)
 
 
 def show_window(title: str, cloud: Cloud, paint: Paint, boxes: Sequence[Outline]) -> bool:
@@ -39,7 +50,8 @@ def show_window(title: str, cloud: Cloud, paint: Paint, boxes: Sequence[Outline]
     options.mesh_show_back_face = True
     eye.set_front([-0.3, -0.6, 0.7])
     eye.set_up([0, 0, 1])
-    window.run()
+    while window.poll_events():  # `run` would not let Ctrl-C through
+        time.sleep(0.005)
     window.destroy_window()
     return True
 

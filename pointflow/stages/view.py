@@ -56,13 +56,13 @@ def _as_page(
 ) -> None:
     low, high = cloud.xyz.min(axis=0), cloud.xyz.max(axis=0)
     spans = (f"{axis} {a:,.2f} to {b:,.2f}" for axis, a, b in zip("xyz", low, high, strict=True))
-    cloud = as_points(cloud, _SURFACE_POINTS, str(path))
+    solid, cloud = cloud.triangles is not None, as_points(cloud, _SURFACE_POINTS, str(path))
     colourings = {
         name: colour_by(name, values, str(path))
         for name, values in islice(_choices(path, cloud, colour).items(), _PAGE_COLOURINGS)
     }
     summary = " · ".join([f"{len(cloud.xyz):,} points shown", *spans])
-    write_file(html, render_scan(path.name, summary, cloud.xyz, colourings, boxes))
+    write_file(html, render_scan(path.name, summary, cloud.xyz, colourings, boxes, solid))
 
 
 def _choices(path: Path, cloud: Cloud, colour: str | None) -> dict[str, np.ndarray]:

@@ -9,7 +9,6 @@ import pytest
 
 from pointflow.data import preview
 from pointflow.errors import InputError
-from pointflow.stages import view as stage
 from pointflow.stages.view import view
 from tests.browser import drag, opened, pixels
 
@@ -20,7 +19,7 @@ BOX = {"label": "</script>", "centre": [770_000.5, 6_277_000, 0], "size": [1, 2,
 @pytest.fixture(autouse=True)
 def no_display(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(stage, "has_display", lambda: False)
+    monkeypatch.delenv("DISPLAY", raising=False)
 
 
 def write_scan(count=1001):
