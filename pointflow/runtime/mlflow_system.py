@@ -13,13 +13,12 @@ INTERVAL = 10.0  # seconds
 
 class Gauges:
     def __init__(self) -> None:
-        from mlflow.system_metrics.metrics.cpu_monitor import CPUMonitor
-        from mlflow.system_metrics.metrics.disk_monitor import DiskMonitor
-        from mlflow.system_metrics.metrics.gpu_monitor import GPUMonitor
+        self._monitors: list[Any] = []
+        with suppress(ImportError, RuntimeError):  # as without nvidia-ml-py, or without a GPU
+            from mlflow.system_metrics.metrics import cpu_monitor, disk_monitor, gpu_monitor
 
-        self._monitors: list[Any] = [CPUMonitor(), DiskMonitor()]
-        with suppress(ImportError, RuntimeError):  # no nvidia-ml-py, or no GPU
-            self._monitors.append(GPUMonitor())
+            self._monitors += [cpu_monitor.CPUMonitor(), disk_monitor.DiskMonitor()]
+            self._monitors.append(gpu_monitor.GPUMonitor())
         # The processor's load is a mean since the same thread's last reading.
         self._reader = ThreadPoolExecutor(1)
         self.read()
