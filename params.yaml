@@ -102,9 +102,10 @@ experiments:
       name: point_transformer_v3
       widths: [16, 32, 32]
       depths: [0, 1, 1]
-      decoder_widths: [32, 32]
+      decoder_widths: [16, 32]
       decoder_depths: [0, 1]
-      patch: 64
+      curves: [z, z_trans]
+      patch: 32
       expansion: 2
       drop_path: 0
     sampling: *crops

@@ -94,7 +94,7 @@ def convolution(batch: clouds.Batch, voxel: float, width: int, device: torch.dev
         return bool((found - expected).norm() < 0.02 * expected.norm())
 
     pairs, plain = plain_serialised.list_pairs(cells, 3, None), plain_serialised.convolve
-    forms = {"eager": plain, "compiled": torch.compile(plain)}
+    forms: dict[str, Any] = {"eager": plain, "compiled": torch.compile(plain)}
     peers = [Peer(form, partial(gradient, step, pairs), {}, agrees) for form, step in forms.items()]
     ours = partial(gradient, ops.submanifold_conv, ops.voxel_neighbours(cells))
     return Contest(

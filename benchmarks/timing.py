@@ -87,7 +87,7 @@ def product_rate(device: torch.device) -> float:
     """FLOP/s of torch's large matrix products, in the dtype that training uses there."""
     side, dtype = (8192, torch.bfloat16) if device.type == "cuda" else (2048, torch.float32)
     square = torch.randn(side, side, dtype=dtype, device=device)
-    product = partial(_finish, lambda: square @ square, device)
+    product = partial(_finish, partial(torch.mm, square, square), device)
     return 2 * side**3 / min(_seconds(product) for _ in range(MOST_ROUNDS))
 
 

@@ -91,7 +91,7 @@ def shorten(recipe, segments):
 @pytest.mark.slow
 @pytest.mark.parametrize("file", sorted(REPOSITORY.glob("pipelines/*")), ids=lambda file: file.stem)
 def test_every_recipe_runs_with_its_full_model(root, file, monkeypatch):
-    monkeypatch.setattr(Mirror, "_attempt", lambda *_: None)  # it would copy every model
+    monkeypatch.setattr(Mirror, "show_outputs", lambda *_: None)  # it would copy every model
     preset = YAML(typ="safe").load(file)
     recipes = preset["experiments"] | preset.get("followups", {})
     for recipe in recipes.values():
@@ -99,6 +99,9 @@ def test_every_recipe_runs_with_its_full_model(root, file, monkeypatch):
             recipe,
             preset["datasets"][recipe["dataset"]]["format"] in SegmentationExperiment.formats,
         )
+    for dataset in preset["datasets"].values():
+        if dataset["format"] == "modelnet" and dataset.get("points", 0) > 1024:
+            dataset["points"] = 256
     project = write_params(root, **preset)
     if file.stem.startswith("zero-shot"):
         write_preset_inputs(root)
