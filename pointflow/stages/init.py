@@ -20,6 +20,7 @@ from pointflow.errors import InputError
 from pointflow.stages.display import say
 
 _PIPELINE_FILES = ("dvc.yaml", "params.yaml")
+_OUTPUTS = ("plan", "data/shards", "runs", "reports")
 _IGNORED = """\
 __pycache__/
 /.venv/
@@ -55,6 +56,12 @@ def init(
     for name in _PIPELINE_FILES:
         if os.path.lexists(folder / name):
             raise InputError(f"{folder / name} exists already. Choose another folder.")
+    for output in (folder / name for name in _OUTPUTS):
+        if output.is_file() or any(output.glob("*")):
+            raise InputError(
+                f"{output} exists already, and `dvc repro` would write over it. "
+                "Move it, or choose another folder."
+            )
     if not shutil.which("git"):
         raise InputError("git is not installed, and DVC needs it. Install git.")
 
@@ -73,11 +80,15 @@ def _init_for(data: Path, folder: Path, options: dict[str, Any], minutes: float 
     from pointflow.stages.proposal.budget import Budget
 
     if not data.is_dir():
-        problem = "is a file. Name its folder" if data.exists() else "does not exist. Check it"
+        problem = "is a file. Put it in a folder" if data.exists() else "does not exist. Check it"
         raise InputError(f"--data {data} {problem}.")
     data, home = data.resolve(), folder.resolve()
-    if home.is_relative_to(data):
-        raise InputError(f"{folder} would be part of its own data, {data}. Choose another folder.")
+    for output in (folder / name for name in _OUTPUTS):
+        if output.resolve().is_relative_to(data):
+            raise InputError(
+                f"{output} would be part of its own data, {data}. "
+                "Choose another folder for the project."
+            )
     if minutes is not None and not math.isfinite(minutes):
         raise InputError(f"--minutes should be a number, not {minutes}.")
     params, notes = propose(data, options, Budget.here(home, minutes))

@@ -155,10 +155,56 @@ def test_doubt_asks_for_a_flag(tmp_path):
         proposed(tmp_path / "a")
     with pytest.raises(InputError, match=r"option unit: .* not 'metres'"):
         proposed(tmp_path / "a", unit="metres")
-    xyz = np.random.default_rng(0).uniform(0, 3000, (500, 3))
-    np.savetxt(tmp_path / "a/0.csv", np.c_[xyz, np.arange(500) % 2])
-    with pytest.raises(InputError, match=r"hardly in metres.* `--unit VALUE`"):
-        proposed(tmp_path / "a", label="column_4")
+
+
+@pytest.mark.parametrize(
+    ("scale", "message"), [(100, "units tall.* `--unit`"), ([1e-5, 1e-5, 1], "to be degrees")]
+)
+def test_scans_that_are_hardly_in_metres_ask_for_a_unit(tmp_path, scale, message):
+    xyz = np.random.default_rng(0).uniform(0, [5, 4, 2.5], (2000, 3))
+    xyz[xyz[:, 0] > 1, 2] = 0  # mostly floor
+    np.savetxt(tmp_path / "a.xyz", np.c_[xyz * scale, xyz[:, 2] > 0])
+    with pytest.raises(InputError, match=message):
+        proposed(tmp_path, label="column_4")
+    assert proposed(tmp_path, label="column_4", unit="cm")[0]["unit"] == "cm"
+
+
+def test_unlabelled_scans_decide_nothing(tmp_path):
+    for number in range(9):
+        write_table(tmp_path / f"new/{number}.csv", intensity=np.linspace(0, 1, 200))
+    write_tile(tmp_path / "done/a.las", 5000)
+    dataset, _ = proposed(tmp_path)
+    assert dataset["classes"] == {"ground": 2, "building": 6} and "ignore" not in dataset
+    assert dataset["label"] == "classification"
+
+
+def test_reading_goes_on_while_scans_show_new_classes(tmp_path, monkeypatch):
+    monkeypatch.setattr(scans, "_READ_POINTS", 100)
+    for number in range(12):
+        write_table(tmp_path / f"train/{number}.csv", label=np.resize([1, 2 + number], 600))
+    write_table(tmp_path / "test/a.csv", label=[1, 2])
+    assert len(proposed(tmp_path)[0]["classes"]) == 13
+
+
+def test_a_near_miss_of_a_layout_is_named(tmp_path):
+    write_meshes(tmp_path / "download/meshes", FEW)
+    with pytest.raises(InputError, match=r"shapes in .*meshes\. Give that"):
+        proposed(tmp_path / "download")
+    write_own_frames(tmp_path / "camera")
+    for file in tmp_path.glob("camera/*/0.npy"):
+        file.rename(file.with_name("0_depth.npy"))
+        file.with_suffix(".json").write_text('{"fx": 30}')
+    with pytest.raises(InputError, match="a depth camera's frames"):
+        proposed(tmp_path / "camera")
+
+
+def test_the_pipeline_may_not_write_over_the_users_files(tmp_path):
+    write_tile(tmp_path / "data/a.las", 2000)
+    with pytest.raises(InputError, match="shards would be part of its own data"):
+        stage.init(tmp_path, data=tmp_path / "data")
+    write_table(tmp_path / "reports/survey.csv", cost=[1, 2])
+    with pytest.raises(InputError, match="reports exists already"):
+        stage.init(tmp_path)
 
 
 def test_a_failure_leaves_nothing_behind(tmp_path, monkeypatch):

@@ -38,6 +38,10 @@ _COMPARED_POINTS = 10_000
 _CONVINCING = 10  # points for each code, on average
 
 
+class NoLabelsError(InputError):
+    """A file that was never labelled, rather than one whose labels are in doubt."""
+
+
 class LabelCodes:
     """The label field `name` of a file, or of a run of its points."""
 
@@ -49,10 +53,7 @@ class LabelCodes:
         )
         self.values = field(cloud, self.name)
         if self.values is None or self.values.shape[1:] not in ((), (1,)):
-            raise InputError(
-                f"{path} has no label field `{self.name}` with one number for each point "
-                f"{listing(cloud)}. Set the dataset's `label` to the field of class codes."
-            )
+            raise _no_field(cloud, path, name)
         for feature in settings.features or ():
             if field(cloud, feature) is self.values:
                 raise InputError(
@@ -140,11 +141,31 @@ def _label_field(cloud: Cloud, path: Path, runs: Iterable[Cloud]) -> str:
     # Every LAS file has a classification, even if its labels are in a field of their own.
     filled = {name for fields in parts for name, values in fields.items() if values.any()}
     names = [name for name in found if name in filled] or found[-1:]
-    if len(names) != 1:
-        rivals = " or ".join(names)
-        problem = f"could be labelled by {rivals}" if names else "has no label field of numbers"
+    if not names:
+        raise _no_field(cloud, path, "")
+    if len(names) > 1:
         raise InputError(
-            f"{path} {problem} {listing(cloud)}. "
+            f"{path} could be labelled by {' or '.join(names)} {listing(cloud)}. "
             "Set the dataset's `label` to the field of class codes."
         )
     return names[0]
+
+
+def _no_field(cloud: Cloud, path: Path, name: str) -> InputError:
+    for key, values in cloud.attributes.items():
+        is_wanted = key.removeprefix("scalar_") in ([name] if name else formats.LABEL_FIELDS)
+        if is_wanted and (field(cloud, key) is None or values.size != len(values)):
+            return InputError(
+                f"{path}: `{key}` is not one number for each point. Store each class as a whole "
+                "number, and name the numbers in the dataset's `classes`."
+            )
+    problem = f"{path} has no label field {f'`{name}`' if name else 'of numbers'} {listing(cloud)}."
+    if not cloud.attributes:
+        return NoLabelsError(
+            f"{problem} Export it with each point's class code in a field `label`, as PLY, LAS or "
+            "CSV. Whole objects to classify need a folder for each class instead."
+        )
+    has_others = any(values.any() for values in usual_fields(cloud).values())
+    return (InputError if has_others else NoLabelsError)(
+        f"{problem} Set the dataset's `label` to the field of class codes."
+    )

@@ -5,11 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Self
 
-from pointflow.data.datasets.label_codes import LabelCodes
+from pointflow.data.datasets.label_codes import LabelCodes, NoLabelsError
 from pointflow.data.scans import features
 
 # Of a point in the shards. Any other feature takes 4.
 _BYTES = {"xyz": 12, "index": 4, "label": 2, "colour": 3, "returns": 2, "normal": 12}
+_UNCLASSIFIED, _GROUND = 1, 2  # in LAS
 
 
 @dataclass
@@ -22,20 +23,41 @@ class Contents:
     is_asprs: bool = False
     features: dict[str, bool] = field(default_factory=dict)  # whether each varies
     is_painted: bool = False  # in the colours of its classes
+    lack: str = ""  # why it has no label field
 
     @classmethod
-    def of(cls, runs: Iterable[LabelCodes]) -> Self:
+    def of(cls, runs: Iterable[LabelCodes], whole: bool = True) -> Self:
+        """Unless `whole`, it stops as soon as the file is known to be labelled."""
         found = cls()
-        for run in runs:
-            found.points += len(run.cloud.xyz)
-            found.codes.update(run.present)
-            found.label, found.is_asprs = run.name, run.is_asprs
-            stored = features.stored_features(run.cloud, run.values)
-            for key, varies in stored.items():
-                found.features[key] = varies or found.features.get(key, False)
-            if stored.get("colour") and (colour := features.field(run.cloud, "colour")) is not None:
-                found.is_painted |= run.decide(colour)
+        try:
+            for run in runs:
+                found._add(run)
+                if not whole and found.codes.keys() - {_UNCLASSIFIED}:
+                    break
+        except NoLabelsError as error:
+            found.lack = str(error)
         return found
+
+    def _add(self, run: LabelCodes) -> None:
+        self.points += len(run.cloud.xyz)
+        self.codes.update(run.present)
+        self.label, self.is_asprs = run.name, run.is_asprs
+        stored = features.stored_features(run.cloud, run.values)
+        for key, varies in stored.items():
+            self.features[key] = varies or self.features.get(key, False)
+        if stored.get("colour") and (colour := features.field(run.cloud, "colour")) is not None:
+            self.is_painted |= run.decide(colour)
+
+
+def unlabelled(files: Mapping[str, Contents], classes: Mapping[str, list[int]]) -> list[str]:
+    """Where the ground is a class, a LAS file that is all "unclassified" was never classified."""
+    groups = classes.values() or [each.codes for each in files.values()]
+    blank = {_UNCLASSIFIED} if any(_GROUND in codes for codes in groups) else set()
+    return [
+        name
+        for name, each in files.items()
+        if each.codes.keys() <= (blank if each.is_asprs else set())
+    ]
 
 
 def choose_features(files: Mapping[str, Contents]) -> tuple[list[str], list[str]]:

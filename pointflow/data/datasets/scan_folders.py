@@ -13,7 +13,7 @@ from pointflow.config.datasets import METRES, ScanFolderSettings
 from pointflow.data import formats
 from pointflow.data.datasets import Source, Survey
 from pointflow.data.datasets.label_codes import labelled_runs, name_classes
-from pointflow.data.datasets.scan_contents import Contents, choose_features, point_bytes
+from pointflow.data.datasets.scan_contents import Contents, choose_features, point_bytes, unlabelled
 from pointflow.data.datasets.scan_listing import list_scans
 from pointflow.data.datasets.scan_sampling import Areas, Labelled, draw_sample
 from pointflow.data.datasets.scenes import Scenes
@@ -26,6 +26,7 @@ from pointflow.data.splits import hold_out, hold_out_areas
 from pointflow.errors import InputError
 
 _MANY_SCANS = 10  # With fewer, whole scans would be too coarse a sample to test on.
+_GLANCE = 50_000  # points: a chunk of LAZ
 
 
 class ScanFolders(Scenes):
@@ -40,16 +41,20 @@ class ScanFolders(Scenes):
         self.tests_on_areas = False
 
     def survey(self) -> Survey:
-        sources, notes = self.sources()
-        counts = [formats.count(source.path) for source in sources]
-        if not self.classes or self.settings.features is None:
-            files = {
-                each.name: Contents.of(labelled_runs(each.path, self.settings)) for each in sources
-            }
-            notes += self.fill_in_settings(files)
-            counts = [each.points for each in files.values()]
-        points = None if None in counts else sum(filter(None, counts))
-        if (most := self.settings.most_points) and (points is None or points > most):
+        listed, notes = list_scans(self.path)
+        is_open = not self.classes or self.settings.features is None
+        run = 2**20 if is_open else _GLANCE
+        files = {
+            each.name: Contents.of(labelled_runs(each.path, self.settings, run), whole=is_open)
+            for each in listed
+        }
+        sources, skipped = self.usable(listed, files)
+        sources, held = self.split(sources)
+        notes += skipped + held
+        if is_open:
+            notes += self.fill_in_settings({each.name: files[each.name] for each in sources})
+        points = sum(_points(each, files) for each in sources)
+        if (most := self.settings.most_points) and points > most:
             kept, points = draw_sample(sources, most, len(self.classes), self._labelled)
             if kept != sources:
                 notes.append(
@@ -58,16 +63,37 @@ class ScanFolders(Scenes):
                 )
             sources = kept
         codes = {name: each[0] for name, each in self.classes.items()}
-        size = points and points * point_bytes(self.features)
+        size = points * point_bytes(self.features)
         return replace(self.describe(sources, codes, notes), shard_bytes=size)
 
-    def sources(self) -> tuple[list[Source], list[str]]:
-        """Every file in its split, and notes. None is opened."""
-        sources, notes = list_scans(self.path)
-        if self.settings.test_fraction and all(each.split != "test" for each in sources):
-            sources, note = self._hold_out(sources)
-            notes.append(note)
-        return sources, notes
+    def usable(
+        self, sources: list[Source], files: Mapping[str, Contents]
+    ) -> tuple[list[Source], list[str]]:
+        """Without those of the opened `files` that have no labels or repeat another, and notes."""
+        bare = set(unlabelled(files, self.classes))
+        if len(bare) == len(files):
+            fields = [each.label for each in files.values() if not each.lack]
+            raise InputError(
+                f"No point in {self.path} has a class: every `{fields[0]}` is unlabelled or "
+                "ignored. Set the dataset's `label` to the field of class codes."
+                if fields
+                else files[min(bare)].lack
+            )
+        # One scan in two formats would come to lie on both sides of a split.
+        firsts: dict[tuple[Path, int], str] = {}
+        twins = set()
+        for each in (each for each in sources if each.name in files and each.name not in bare):
+            key = each.path.with_suffix(""), _points(each, files)
+            if firsts.setdefault(key, each.name) != each.name:
+                twins.add(each.name)
+        reasons = {"have no labels": bare, "repeat a scan in another format": twins}
+        notes = [
+            f"Skipped {len(names):,} that {reason}, such as {min(names)}."
+            for reason, names in reasons.items()
+            if names
+        ]
+        skipped = bare | twins
+        return [each for each in sources if each.name not in skipped], notes
 
     def fill_in_settings(self, files: Mapping[str, Contents]) -> list[str]:
         """Chooses the classes and features that the settings leave open, and gives notes."""
@@ -76,11 +102,6 @@ class ScanFolders(Scenes):
         if not self.classes:
             codes = {code for each in files.values() for code in each.codes}
             self.classes = name_classes(codes, all(each.is_asprs for each in files.values()))
-            if not self.classes:
-                raise InputError(
-                    f"No point in {self.path} has a class: every `{fields[0]}` is unlabelled or "
-                    "ignored. Set the dataset's `label` to the field of class codes."
-                )
             listed = ", ".join(f"{name} ({code})" for name, [code] in self.classes.items())
             notes.append(f"Classes: {listed}.")
         if self.settings.features is None:
@@ -135,7 +156,11 @@ class ScanFolders(Scenes):
         for run in labelled_runs(source.path, self.settings):
             yield run.cloud.xyz, run.to_classes(self.classes, [])
 
-    def _hold_out(self, sources: list[Source]) -> tuple[list[Source], str]:
+    def split(self, sources: list[Source]) -> tuple[list[Source], list[str]]:
+        """With a test split, if they have none, and a note on it."""
+        self.tests_on_areas = False
+        if not self.settings.test_fraction or any(each.split == "test" for each in sources):
+            return sources, []
         training = [each for each in sources if each.split == "train"]
         names, fraction = [each.name for each in training], self.settings.test_fraction
         # Sweeps that follow each other show the same things, so they stay on one side.
@@ -151,9 +176,13 @@ class ScanFolders(Scenes):
             held = set(compress(names, hold_out(names, [0] * len(names), fraction, "test")))
         else:
             self.tests_on_areas = True
-            return sources, "Held out areas of each training scan for testing."
+            return sources, ["Held out areas of each training scan for testing."]
         sources = [replace(each, split="test") if each.name in held else each for each in sources]
-        return sources, f"Held out {len(held)} of {len(names)} scans for testing."
+        return sources, [f"Held out {len(held)} of {len(names)} scans for testing."]
+
+
+def _points(source: Source, files: Mapping[str, Contents]) -> int:
+    return formats.count(source.path) or files[source.name].points
 
 
 def _by_area(block: Block, source: Source) -> Iterator[Block]:

@@ -10,7 +10,7 @@ from pointflow.data.datasets import Source
 from pointflow.data.datasets.folders import SPLIT_FOLDERS, walk
 from pointflow.errors import InputError
 
-_PROSE = re.compile(r"(read_?me|licen[cs]e).*\.txt", re.IGNORECASE)
+_PROSE = re.compile(r"((read_?me|licen[cs]e).*|notes|classes|class_names)\.txt", re.IGNORECASE)
 
 
 def list_scans(folder: Path) -> tuple[list[Source], list[str]]:

@@ -1,6 +1,8 @@
 """Tells a dataset's format from its files."""
 
 from collections.abc import Mapping
+from itertools import chain, islice, zip_longest
+from os.path import commonpath
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from pointflow.data.datasets.folders import SPLIT_FOLDERS, walk
 from pointflow.data.datasets.label_codes import usual_fields
 from pointflow.data.datasets.scan_listing import scans_among
 from pointflow.data.frames.reading import is_frame_file
+from pointflow.data.inspection.pictures import IMAGE_SUFFIXES
 from pointflow.data.splits import lot
 from pointflow.errors import InputError
 
@@ -22,8 +25,8 @@ _RELEASES = {
     "sunrgbd": ["SUNRGBD", "OFFICIAL_SUNRGBD", "sunrgbd_trainval", "train_data_idx.txt"],
     "modelnet": ["ply_data_*.h5", "modelnet[14]0_train.txt"],
 }
-_IMAGES = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm")
-_OPENED = 4  # files
+_OPENED = 8  # files
+_DEPTHS = (".png", ".tif", ".tiff", ".npy")
 _GLANCE = 50_000  # points
 _MOST_CODES = 64
 
@@ -37,11 +40,24 @@ def recognise(folder: Path, given: Mapping[str, Any]) -> str:
         raise InputError(f"{folder} seems to be SHREC2015, a test set. Use `--preset zero-shot`.")
     if any(map(is_frame_file, files)):
         return "rgbd"
-    scans, suffixes = scans_among(files), [file.suffix.lower() for file in files]
+    scans = scans_among(files)
+    images = [file for file in files if file.suffix.lower() in IMAGE_SUFFIXES]
+    depths = {
+        file
+        for file in files
+        if file.suffix.lower() in _DEPTHS and "depth" in file.relative_to(folder).as_posix().lower()
+    }
     # An export of images may come with notes in text files, and meshes with a texture each.
-    others = [scan for scan in scans if scan.suffix.lower() not in (".txt", ".csv")]
-    if ".json" in suffixes and sum(suffix in _IMAGES for suffix in suffixes) and not others:
-        return "coco"
+    if images and all(scan in depths or scan.suffix.lower() in (".txt", ".csv") for scan in scans):
+        if len(depths) > len(images) / 4:
+            raise InputError(
+                f"{folder} seems to hold a depth camera's frames, such as {min(depths).name}. "
+                "Give each a JSON file that names its `colour` and `depth` images, with "
+                "`intrinsics`, `depth_scale`, `gravity` or `pose`, and `boxes`: see docs/rgbd.md. "
+                "For other data, add `--format`."
+            )
+        if any(file.suffix.lower() == ".json" for file in files):
+            return "coco"
     if not scans:
         held = f"It holds {files[0].relative_to(folder)}." if files else "It is empty."
         raise InputError(
@@ -54,22 +70,27 @@ def recognise(folder: Path, given: Mapping[str, Any]) -> str:
 
 def _scans_or_shapes(folder: Path, files: list[Path]) -> str:
     """Subfolders may be sites as well as classes, so it matters whether the points have labels."""
-    names = {file: file.relative_to(folder) for file in files}
-    places = {_first_plain_folder(name) for name in names.values()} - {None}
-    if len(places) < 2:
+    inner = Path(commonpath([file.parent for file in files]))
+    places: dict[str | None, list[Path]] = {}
+    for file in sorted(files, key=lambda file: lot(file.relative_to(folder).as_posix(), "init")):
+        places.setdefault(_first_plain_folder(file.relative_to(inner)), []).append(file)
+    if len(places.keys() - {None}) < 2:
         return "scans"
-    some = sorted(files, key=lambda file: lot(names[file].as_posix(), "init"))[:_OPENED]
-    clouds = {file: next(formats.stream(file, _GLANCE)) for file in some}
-    fields = [values for cloud in clouds.values() for values in usual_fields(cloud).values()]
-    if any((values != values[0]).any() for values in fields):
-        return "scans"
-    for file, cloud in clouds.items():
+    doubt = None
+    # The subfolders take turns, since one of them may hold all the labelled scans.
+    for file in islice(filter(None, chain(*zip_longest(*places.values()))), _OPENED):
+        cloud = next(formats.stream(file, _GLANCE))
+        if any((values != values[0]).any() for values in usual_fields(cloud).values()):
+            return "scans"
         for name in (name for name, values in cloud.attributes.items() if _may_be_codes(values)):
-            raise InputError(
-                f"{folder} may hold a folder of shapes for each class, or scans with labels in a "
-                f"field such as `{name}` of {names[file]}. "
-                "Add `--format shapes`, or `--label FIELD`."
-            )
+            doubt = doubt or f"`{name}` of {file.relative_to(folder)}"
+    if doubt:
+        raise InputError(
+            f"{folder} may hold a folder of shapes for each class, or scans with labels in a "
+            f"field such as {doubt}. Add `--format shapes`, or `--label FIELD`."
+        )
+    if inner != folder and inner.name.lower() not in SPLIT_FOLDERS:
+        raise InputError(f"{folder} has its folders of shapes in {inner}. Give that as `--data`.")
     return "modelnet" if folder.name.lower().startswith("modelnet") else "shapes"
 
 

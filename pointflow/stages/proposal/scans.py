@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, zip_longest
 from typing import Any
 
@@ -16,8 +16,8 @@ from pointflow.data.datasets import Source
 from pointflow.data.datasets.label_codes import LabelCodes, labelled_runs
 from pointflow.data.datasets.scan_contents import Contents, point_bytes
 from pointflow.data.datasets.scan_folders import ScanFolders
+from pointflow.data.datasets.scan_listing import list_scans
 from pointflow.data.datasets.scan_sampling import CHOICE
-from pointflow.data.scans import to_tiles
 from pointflow.data.scans.spacing import is_placed
 from pointflow.data.splits import SPLITS, lot
 from pointflow.errors import InputError
@@ -28,7 +28,9 @@ from pointflow.stages.proposal.semantic_kitti import kitti_classes
 
 _READ_POINTS, _READ_FILES = 8_000_000, 256
 _RUN, _RUNS = 50_000, 8  # The least that is read of a large file. A LAZ chunk is one run.
-_MEASURED = 4  # scans
+_SETTLED = 8  # training scans in a row with no new code, before reading may stop
+_MEASURED, _MEASURED_POINTS = 4, 4_000_000  # scans, and points of each
+_TALLEST = 150  # Metres. A room in centimetres is taller.
 _FEW_POINTS, _SMALL_SHARE = 500, 1e-3  # A code with less than both is too rare to learn.
 # Seconds for a point on one core, and for DVC to hash a byte.
 _TILING, _DECODING, _HASHING = 3e-6, 0.5e-6, 2.5e-9
@@ -44,11 +46,18 @@ class _Opened:
 
 
 def draft_scans(dataset: ScanFolders, budget: Budget) -> Draft:
-    sources, notes = dataset.sources()
+    listed, notes = list_scans(dataset.path)
+    read_files = {each.source.name: each for each in _open_some(dataset, dataset.split(listed)[0])}
+    contents = {name: each.contents for name, each in read_files.items()}
+    sources, skipped = dataset.usable(listed, contents)
+    sources, held = dataset.split(sources)
+    notes += skipped + held
+    opened = [
+        replace(read_files[each.name], source=each) for each in sources if each.name in read_files
+    ]
+    if all(each.source.split != "train" for each in opened):
+        raise InputError(f"{dataset.path} has no labelled scan to train on. Put some in `train`.")
     training = [source for source in sources if source.split == "train"]
-    if not training:
-        raise InputError(f"{dataset.path} has no scan to train on. Put some in a train folder.")
-    opened = list(_open_some(dataset, sources))
     files = {each.source.name: each.contents for each in opened}
     left_out = [note for note in dataset.fill_in_settings(files) if "is not a feature" in note]
 
@@ -69,12 +78,23 @@ def draft_scans(dataset: ScanFolders, budget: Budget) -> Draft:
         settings["label"] = labels.pop()
     settings |= _classes(dataset, opened, share * points, is_complete)
     settings["features"] = Noted(dataset.features, "besides x, y and z; new scans need them too")
-    if unit := dataset.settings.unit or _unit(opened):
+    if 0 in settings.get("classes", {}).values():
+        notes.append("The code 0 is a class. If it means unlabelled, add `--set 'ignore=[0]'`.")
+    unit = dataset.settings.unit or _unit(opened)
+    glimpses = [
+        Glimpse.of(each.source.name, each.xyz, len(each.xyz) / each.points, METRES[unit or "m"])
+        for each in read_files.values()
+        if each.xyz is not None
+    ]
+    if unit:
         settings["unit"] = Noted(unit, "from the files' CRS")
     else:
+        _check_metres(glimpses)
         notes.append("No CRS gives a unit, so metres are assumed. `--unit` names another.")
+    if glimpses and all(each.extent.argmin() == 1 for each in glimpses):
+        notes.append("The scans are thinnest along y. If y is up, export them again with z up.")
 
-    segmenter = Segmenter(_glimpses(opened, unit, dataset.features), budget)
+    segmenter = Segmenter(glimpses, budget)
     size = point_bytes(dataset.features)
     most, reason = _limit(points, segmenter.most_points / share, budget.shard_bytes / size)
     kept = min(points, dataset.settings.most_points or most or points)
@@ -96,47 +116,58 @@ def _limit(points: float, in_time: float, on_disk: float) -> tuple[int | None, s
     return (_rounded(on_disk) if points > on_disk else None), "disk"
 
 
-def _glimpses(opened: list[_Opened], unit: str | None, features: list[str]) -> list[Glimpse]:
-    glimpses = [
-        Glimpse.of(each.source.name, each.xyz, len(each.xyz) / each.points, METRES[unit or "m"])
-        for each in opened
-        if each.xyz is not None
-    ]
-    if not unit and "height" in features:
-        for each in glimpses:  # This refuses what ingest would: scans too tall to be in metres.
-            to_tiles(formats.Cloud(each.window), each.name, ["height"], {})
-    return glimpses
+def _check_metres(glimpses: list[Glimpse]) -> None:
+    for each in glimpses:
+        width, height = each.extent[:2].max(), each.extent[2]
+        if height > 100 * width > 0:
+            raise InputError(
+                f"{each.name} is {width:.2g} units wide and {height:,.3g} tall, so its x and y "
+                "seem to be degrees. Reproject it, as to its UTM zone, or give its `--unit`."
+            )
+        if height > _TALLEST:
+            raise InputError(
+                f"{each.name} is {height:,.0f} units tall, and no CRS says of what. "
+                f"Add `--unit`, with one of: {', '.join(METRES)}."
+            )
 
 
 def _open_some(dataset: ScanFolders, sources: list[Source]) -> Iterator[_Opened]:
-    """The splits take turns. A small dataset is read whole."""
+    """The splits take turns, then training goes on while it shows new codes."""
     shuffled = sorted(sources, key=lambda each: lot(each.name, "init"))
     by_split = [[each for each in shuffled if each.split == split] for split in SPLITS]
     allowance = max(_RUN * _RUNS, _READ_POINTS // len(sources))
-    read = measured = 0
+    codes: set[int] = set()
+    read = measured = settled = 0
     for source in [each for each in chain(*zip_longest(*by_split)) if each][:_READ_FILES]:
-        measure = source.split == "train" and measured < _MEASURED
-        opened = _open(dataset, source, allowance, measure)
+        is_training = source.split == "train"
+        if read > 2 * _READ_POINTS and (not is_training or settled >= _SETTLED):
+            continue
+        opened = _open(dataset, source, allowance, is_training and measured < _MEASURED)
         yield opened
         read, measured = read + opened.contents.points, measured + (opened.xyz is not None)
-        if read > 2 * _READ_POINTS:
-            return
+        if is_training and (found := opened.contents.codes.keys()):
+            settled = settled + 1 if found <= codes else 0
+            codes |= found
 
 
 def _open(dataset: ScanFolders, source: Source, allowance: int, measure: bool) -> _Opened:
     count = formats.count(source.path)
-    places, systems = [], []
+    places, crs = [np.empty((0, 3))], None
 
     def runs() -> Iterator[LabelCodes]:
+        nonlocal crs
         every = max(1, (count or 0) // allowance)
         for run in labelled_runs(source.path, dataset.settings, _RUN, every):
-            places.append(run.cloud.xyz if measure else np.empty((0, 3)))
-            systems.append(run.cloud.crs)
+            xyz, crs = run.cloud.xyz, run.cloud.crs
+            if measure:  # Formats other than LAS come whole, however large.
+                places.append(
+                    xyz[np.arange(len(xyz)) // _RUN % (1 + len(xyz) // _MEASURED_POINTS) == 0]
+                )
             yield run
 
     contents, xyz = Contents.of(runs()), np.concatenate(places)
-    usable = is_placed(xyz).any()
-    return _Opened(source, contents, count or contents.points, systems[0], xyz if usable else None)
+    usable = contents.codes and is_placed(xyz).any()
+    return _Opened(source, contents, count or contents.points, crs, xyz if usable else None)
 
 
 def _classes(

@@ -54,6 +54,12 @@ class Glimpse:
         some = self.xyz[:: 1 + len(self.xyz) // _WINDOW, :2]
         return np.ptp(np.quantile(some, [0.05, 0.95], axis=0), axis=0) / 0.9
 
+    @cached_property
+    def extent(self) -> np.ndarray:
+        """(3,), of all but the outermost points."""
+        some = self.xyz[:: 1 + len(self.xyz) // _WINDOW]
+        return np.ptp(np.quantile(some, [0.01, 0.99], axis=0), axis=0)
+
     @property
     def is_whole(self) -> bool:
         return self.points == len(self.xyz)

@@ -146,6 +146,41 @@ def test_many_scans_are_held_out_whole(tmp_path, ingest_scans):
     assert sorted("".join(set(scan.split)) for scan in scans) == ["test"] * 2 + ["train"] * 8
 
 
+@pytest.mark.parametrize(
+    "settings", [{}, {"classes": {"a": 1, "b": 2}, "ignore": "others", "features": []}]
+)
+def test_files_with_no_labels_are_neither_learnt_nor_tested_on(tmp_path, ingest_scans, settings):
+    write_las(tmp_path / "site/train/a.las")
+    write_las(tmp_path / "site/train/raw.las", classification=np.resize([1, 7], 160))
+    write_las(tmp_path / "site/test/blank.las", classification=0 * CODES)
+    write_table(tmp_path / "site/test/bare.csv", intensity=[3, 4])
+    done = ingest_scans("scans", "site", **settings)
+    assert list(done.scans) == ["train/a.las"] and "Skipped 3 that have no labels" in done.said
+    assert set(done.scans["train/a.las"].split) == {"train", "test"}
+
+
+def test_a_file_of_background_is_kept_where_the_ground_is_background(tmp_path, ingest_scans):
+    write_las(tmp_path / "site/wires.las", classification=np.resize([1, 14], 160))
+    write_las(tmp_path / "site/field.las", 1, classification=1 + 0 * CODES)
+    assert len(ingest_scans("scans", "site").scans) == 2
+
+
+def test_labels_in_another_field_or_in_words_are_not_skipped(site, ingest_scans):
+    write_table(site / "b.csv", label=[2, 3])
+    with pytest.raises(InputError, match=r"b\.csv has no label field `classification`"):
+        ingest_scans("scans", site, label="classification")
+    (site / "b.csv").write_text("x,y,z,label\n0,0,0,wall\n1,1,1,floor\n")
+    with pytest.raises(InputError, match="`label` is not one number"):
+        ingest_scans("scans", site)
+
+
+def test_a_scan_in_two_formats_is_taken_once(site, ingest_scans):
+    laspy.read(site / "a.las").write(site / "a.laz")
+    write_table(site / "a.csv", label=[2, 3])  # another scan, by its size
+    done = ingest_scans("scans", site)
+    assert list(done.scans) == ["a.csv", "a.las"] and "another format, such as a.laz" in done.said
+
+
 def test_prediction_prepares_a_file_exactly_as_ingest_did(site, ingest_scans, tmp_path):
     manifest = ingest_scans("scans", site).manifest
     rows = to_tiles(pointflow.read(site / "a.las"), "a.las", manifest.features, manifest.facts)
