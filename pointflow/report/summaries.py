@@ -17,7 +17,8 @@ _GAP = 2  # between the terminal's columns
 def terminal_table(board: Leaderboard, width: int) -> tuple[list[str], list[list[str]]]:
     """The header and the rows, with as many columns as fit."""
     names = [shorten(group.label, max(12, width * 2 // 5)) for group in board.groups]
-    room, kept = width - max(map(len, ["experiment", *names])), []
+    room = width - max(map(len, ["experiment", *names]))
+    kept: list[Column] = []
     for column in [board.scores[0], *board.costs[:4], *board.scores[1:], *board.costs[4:]]:
         # Headings wrap, at ten characters or at their longest word.
         texts = [column.heading[:10], *column.heading.split(), *(c.text for c in column.cells)]
