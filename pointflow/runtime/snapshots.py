@@ -70,6 +70,8 @@ def code_files(project: Project, name: str) -> Files:
     """All of pointflow, and the user's own modules that the experiment or its data needs."""
     package = Path(pointflow.__file__).parent
     paths = {path.relative_to(package.parent): path for path in package.rglob("*.*")}
+    # Not a wheel's templates: DVC would take them for a second pipeline.
+    paths = {place: path for place, path in paths.items() if place.parts[1] != "templates"}
     lineage = _lineage(project, name).values()
     modules = [module for each in lineage for module in users_modules(each.model)]
     modules += [project.params.datasets[each.dataset].reader.module for each in lineage]

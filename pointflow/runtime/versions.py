@@ -1,8 +1,10 @@
 """Takes earlier versions of files from a project's git repository and DVC cache."""
 
+import logging
 import re
 import shutil
 import subprocess
+from collections.abc import Iterable
 from contextlib import chdir, suppress
 from pathlib import Path
 
@@ -28,13 +30,14 @@ def check_out_commit(project: Path, commit: str, folder: Path) -> bool:
     return found
 
 
-def check_out_data(project: Path, folder: Path) -> None:
-    """Copies what `folder`'s dvc.lock names, as far as the project's cache or remote has it."""
+def check_out_data(project: Path, folder: Path, paths: Iterable[str]) -> None:
+    """Copies the versions that `folder` names, as far as the project's cache or remote has them."""
     if not ((project / ".dvc").is_dir() and (folder / "dvc.lock").exists()):
         return
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
+    logging.getLogger("dvc").setLevel(logging.CRITICAL)
     with Repo(str(project.resolve())) as own:
         remote = own.config["core"].get("remote")
         # Only for this call: with a shared cache, `dvc gc` in one would empty the other.
@@ -43,8 +46,9 @@ def check_out_data(project: Path, folder: Path) -> None:
             "remote": own.config["remote"],
         }
     with chdir(folder), Repo(config=borrowed) as restored:
-        if remote:
-            with suppress(DvcException):
-                restored.fetch(remote=remote)
-        with suppress(DvcException):  # the caller checks what came
-            restored.checkout(allow_missing=True)
+        for path in paths:
+            if remote:
+                with suppress(DvcException):
+                    restored.fetch([path], remote=remote)
+            with suppress(DvcException):  # the caller checks what came
+                restored.checkout([path], allow_missing=True)

@@ -90,13 +90,14 @@ def _reconstruct(project: Project, card: ModelCard, folder: Path) -> tuple[Input
 
 def _restore_inputs(project: Project, inputs: Inputs, folder: Path) -> list[str]:
     """From DVC or else from the project, and only what has the recorded hash."""
-    check_out_data(project.root, folder)
+    wanted = [*inputs, *_raw_folders(folder)]
+    check_out_data(project.root, folder, [each for each in wanted if _is_inside(each, folder)])
     lost = []
     for place, digest in inputs.items():
         if digest is None:  # an ancestor's shards, which this training did without
             continue
         present, target = project.root / place, folder / place
-        inside = target.resolve().is_relative_to(folder)
+        inside = _is_inside(place, folder)
         if input_digest(target, verify=True) == digest:
             say(f"  {place}: verified")
             continue
@@ -116,6 +117,15 @@ def _restore_inputs(project: Project, inputs: Inputs, folder: Path) -> list[str]
     return lost
 
 
+def _is_inside(place: str, folder: Path) -> bool:
+    return folder in (folder / place).resolve().parents
+
+
+def _raw_folders(folder: Path) -> list[str]:
+    datasets = YAML(typ="safe").load(folder / "params.yaml").get("datasets", {})
+    return list(dict.fromkeys(each["path"] for each in datasets.values()))
+
+
 def _remove(path: Path) -> None:
     if path.is_dir():
         shutil.rmtree(path)
@@ -123,8 +133,7 @@ def _remove(path: Path) -> None:
 
 
 def _say_how_to_train(logged: "LoggedRun", folder: Path) -> None:
-    datasets = YAML(typ="safe").load(folder / "params.yaml").get("datasets", {})
-    for path in dict.fromkeys(each["path"] for each in datasets.values()):
+    for path in _raw_folders(folder):
         if not (folder / path).exists():
             say(f"  {path}: left out. DVC does not keep these raw files, and training needs none.")
     train = f"pointflow train {shlex.quote(logged.tags['experiment'])}"

@@ -150,6 +150,7 @@ def test_queued_experiments_share_the_store_and_can_be_restored(demo, tmp_path):
 
     # Its settings were never committed, and only DVC's cache holds its shards.
     output = demo.run(f"pointflow restore 'a [sparse]' {tmp_path / 'again'}")
+    assert "WARNING" not in output and len(list((tmp_path / "again").rglob("dvc.yaml"))) == 1
     run(tmp_path, output.partition("To train it again: ")[2])
     [sparse] = [each for each in runs if each.info.run_name == "a [sparse]"]
     card = ModelCard.read(tmp_path / "again/runs/a/model")
