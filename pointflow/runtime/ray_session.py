@@ -43,7 +43,7 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[Path]:
     }
     keep_logs = False
     try:
-        with _bootstrapped_home(folder):
+        with _bootstrapped_home(folder), _children_deaf_to_sigterm():
             _init(
                 "local",
                 for_workers,
@@ -87,7 +87,10 @@ def run_node(host: str, head: str | None, port: int, cpus: int | None) -> None:
     folder = _private_folder()
     command = [sys.executable, "-m", "ray.scripts.scripts", "start", "--block"]
     command += [f"--node-ip-address={host}", f"--temp-dir={folder}", "--include-log-monitor=false"]
-    command += ["--min-worker-port=0", "--max-worker-port=0"]  # any, so that nodes share a machine
+    # Any free ports, so that two clusters can share a machine.
+    command += [
+        f"--{kind}-port=0" for kind in ("min-worker", "max-worker", "dashboard-agent-listen")
+    ]
     command += [f"--address={head}"] if head else as_head
     command += [] if cpus is None else [f"--num-cpus={cpus}"]
     os.environ.update(_SWITCHES | token | {"RAY_AUTH_MODE": "token", REAL_HOME: str(Path.home())})
@@ -103,6 +106,8 @@ def run_node(host: str, head: str | None, port: int, cpus: int | None) -> None:
 def _init(address: str, for_workers: dict[str, str], **options: Any) -> None:
     import ray
 
+    # Even with `log_to_driver` off, Ray prints a page of ids for each death. Its logs have them.
+    ray._private.worker._worker_logs_enabled = False
     on_sigterm = signal.getsignal(signal.SIGTERM)
     ray.init(
         address=address,
@@ -127,6 +132,16 @@ def _token() -> dict[str, str]:
 def _private_folder() -> Path:
     short = len(tempfile.gettempdir()) <= _LONGEST_TEMP_FOLDER - len("/pf-12345678")
     return Path(tempfile.mkdtemp(prefix="pf-", dir=None if short else "/tmp"))
+
+
+@contextmanager
+def _children_deaf_to_sigterm() -> Iterator[None]:
+    """Slurm sends it to every process, and the workers must live to write a checkpoint."""
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 @contextmanager

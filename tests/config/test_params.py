@@ -68,7 +68,7 @@ def test_a_wrong_experiment_names_its_key(keys, message):
         ({"datasets": {"d": {"format": "ModelNet", "path": "x"}}}, "Did you mean `modelnet`?"),
         ({"datasets": {"a; rm b": DATASETS["d"]}}, "`a; rm b` cannot be a name"),
         ({"datasets": {"../d": DATASETS["d"]}}, "cannot be a name"),
-        ({"runtime": {"address": "ray://head"}}, "runtime.address: this version runs on one"),
+        ({"runtime": {"address": "ray://head"}}, "runtime.address: give the head's HOST"),
         ([], "params.yaml: should be a mapping"),
     ],
 )

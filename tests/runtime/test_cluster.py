@@ -1,7 +1,6 @@
-"""A head and two nodes that share no folder, with an S3 server. The tests run in this order."""
+"""A head and two nodes that share no folder, with an S3 server."""
 
 import json
-import os
 import secrets
 import shutil
 import signal
@@ -23,7 +22,6 @@ from tests.runtime.machines import Machine, require
 
 pytestmark = pytest.mark.slow
 
-WEED = os.environ.get("POINTFLOW_TEST_WEED", "weed")
 HEAD = "10.9.0.1"
 ADDRESS = f"{HEAD}:6379"
 ACCESS, SECRET, TOKEN = (f"{secrets.token_hex(8)}/{secrets.token_hex(8)}" for _ in range(3))
@@ -67,7 +65,7 @@ class Cluster:
         identity = {"name": "tests", "credentials": keys, "actions": ["Admin"]}
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
         s3 = self.head.start(
-            f"{WEED} server -master.telemetry=false -ip={HEAD} -dir=. -s3 -s3.config=s3.json "
+            f"weed server -master.telemetry=false -ip={HEAD} -dir=. -s3 -s3.config=s3.json "
             "-s3.port.iceberg=0 -master.volumeSizeLimitMB=64 -volume.max=32",
             folder,
         )
@@ -115,7 +113,7 @@ class Cluster:
 
 @pytest.fixture(scope="module")
 def cluster(ingested, tmp_path_factory):
-    require(WEED)
+    require("weed")
     with ExitStack() as stack:
         cluster = Cluster(tmp_path_factory.mktemp("cluster"), stack)
         cluster.head.run("pointflow init 'a project'", cluster.folder)
@@ -205,7 +203,7 @@ def test_training_outlives_a_worker_a_checkpoint_write_a_node_and_its_driver(clu
     await_dawdling(first, nodes)
     signal_nodes("die-writing")
     first.wait_for(lambda: first.output.count("A worker died") == 2)
-    assert sum((node.disk / "die-writing").exists() for node in nodes) == 1
+    assert sum((node.disk / "die-writing").exists() for node in nodes) == 1, first.output
     for node in nodes:
         (node.disk / "die-writing").unlink(missing_ok=True)
 

@@ -4,8 +4,10 @@ import json
 import re
 import shutil
 import signal
+from contextlib import suppress
 from ipaddress import ip_address
 
+import psutil
 import pytest
 import torch
 from safetensors import safe_open
@@ -84,11 +86,11 @@ def saved_step(root):
         return json.loads(checkpoint.metadata()["position"])["step"]
 
 
-def test_one_worker_outlives_sigterm_a_kill_as_it_saves_and_a_full_disk(root, machine):
+def test_one_worker_outlives_ctrl_c_a_kill_as_it_saves_and_a_full_disk(root, machine):
     project = write_params(root, experiments={"broken": FRAGILE, "unbroken": FRAGILE})
     await_dawdling(command := machine.start("pointflow train broken", root), [machine])
-    command.send(signal.SIGTERM)
-    command.finish(143)
+    command.send(signal.SIGINT)
+    command.finish(130)
     step = saved_step(root)
     assert step >= 7  # The last epoch ended at 4.
 
@@ -126,9 +128,10 @@ def test_a_local_team_stays_on_loopback_stops_cleanly_and_resumes_as_one_worker(
     machine.processes("ray::Worker")[0].kill()
     command.wait_for(lambda: "A worker died" in command.output)
     await_dawdling(command, [machine])
-    [driver] = [each for each in machine.processes("train a") if each.parent().name() == "strace"]
-    driver.send_signal(signal.SIGINT)
-    assert "Traceback" not in command.finish(130)
+    for process in set(machine.processes()) - set(machine.processes("strace")):
+        with suppress(psutil.NoSuchProcess):
+            process.terminate()  # all of them, as Slurm does
+    assert "Traceback" not in command.finish(143)
     wait_until(lambda: not machine.processes())
     assert saved_step(root) >= 4 + 7
     assert [each.info.status for each in mlflow_runs(project)[1]] == ["KILLED"]

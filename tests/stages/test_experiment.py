@@ -108,10 +108,10 @@ def test_a_followup_starts_from_its_parents_seed(root):
 def test_only_unchanged_settings_resume(root, monkeypatch, capsys, lr, start):
     def end_epoch_and_fail(self, end_epoch=loop.Loop._end_epoch):
         end_epoch(self)
-        raise MemoryError
+        raise ZeroDivisionError
 
     project = write_params(root, experiments={"a": experiment()})
-    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(loop.Loop, "_end_epoch", end_epoch_and_fail)
         train(project, "a")
     assert [run.info.status for run in mlflow_runs(project)[1]] == ["FAILED"]
