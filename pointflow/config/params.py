@@ -128,6 +128,9 @@ def _add_fine_tuning(
     for code in set(users_classes(card.settings["model"])) - set(allowed):
         problem = f"{folder} would import and run {code}. If you trust it, name it here."
         raise wrong_setting(f"{where}.model", problem)
+    if "zero_shot" in (task, entry.get("task")):
+        problem = "a zero-shot experiment follows a classifier of this project, which may start "
+        raise wrong_setting(f"{where}.start_from", f"{problem}from a classifier's folder.")
     if entry.get("task", task) != task:
         raise wrong_setting(f"{where}.task", f"must be {task}, to start from {folder}.")
     inherited = parse_experiment(card.settings, card.name)

@@ -101,6 +101,7 @@ def test_a_model_folder_from_anywhere_is_fine_tuned(classifier, root):
         ({"start_from": "runs/a/model"}, "Use `followups`"),
         ({"model": "pointnet2"}, "model.name: must be pointnet"),
         ({"task": "segmentation"}, "task: must be classification"),
+        ({"task": "zero_shot"}, "follows a classifier of this project"),
         ({"start_from": "theirs"}, "would import and run os:system"),
     ],
 )

@@ -11,6 +11,7 @@ import torch
 from torch import nn
 
 import pointflow
+from pointflow.data.formats import Cloud
 from pointflow.data.scans import blocks
 from pointflow.errors import InputError
 from pointflow.prediction import files
@@ -99,6 +100,30 @@ def test_points_with_no_place_keep_their_rows(model, label, tmp_path, monkeypatc
     np.testing.assert_array_equal(
         pointflow.load(model, allow=[OWN]).predict(source).codes, expected
     )
+
+
+@pytest.mark.parametrize("block_points", [2**22, 300])
+def test_an_organised_scan_that_is_mostly_sky_is_labelled(model, monkeypatch, block_points):
+    monkeypatch.setattr(blocks, "BLOCK_POINTS", block_points)
+    xyz, truth = grid(20)
+    xyz = np.concatenate([np.full((900, 3), np.nan), xyz])
+    cloud = Cloud(xyz, {"Intensity": [0] * 900 + [500] * 400})
+    found = pointflow.load(model, allow=[OWN]).predict(cloud)
+    np.testing.assert_array_equal(found.codes, [-1] * 900 + [*truth])
+
+
+def test_slips_in_the_arguments_are_named(model):
+    for near in (model.parent, model / "model.json"):
+        with pytest.raises(InputError, match=f"Did you mean {model}"):
+            pointflow.load(near)
+    with pytest.raises(InputError, match=r"is a file\. Name a model folder first"):
+        pointflow.load(__file__)
+    for cloud, message in [
+        (Cloud(np.ones((9, 4))), r"must be \(N, 3\) numbers"),
+        (Cloud(np.ones((9, 3)), {"intensity": np.ones(10)}), "a row for each of the 9 points"),
+    ]:
+        with pytest.raises(InputError, match=message):
+            pointflow.load(model, allow=[OWN]).predict(cloud)
 
 
 def test_a_scan_in_feet_is_read_in_feet(label, tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 from pointflow.data.repairs import Repair
 from pointflow.data.scans.blocks import Block
 from pointflow.data.scans.features import feature
+from pointflow.data.scans.spacing import placed_rows
 from pointflow.data.scans.tiling import localise, tile
 from pointflow.data.shards import Row
 from pointflow.errors import InputError
@@ -17,7 +18,6 @@ if TYPE_CHECKING:
     from pointflow.data.formats import Cloud
 
 _TALLEST = 200  # Metres, for a scan's median tile. A room in centimetres is taller.
-_FARTHEST = 1e15  # Some tools write the largest float for a missing point.
 
 
 def to_tiles(
@@ -68,10 +68,8 @@ def to_tiles(
 
 
 def _finite(xyz: np.ndarray, name: str, repairs: list[Repair]) -> np.ndarray | slice:
-    """Selects the points that have a place. A slice, which copies nothing, if all do."""
-    if len(xyz) and xyz.min() > -_FARTHEST and xyz.max() < _FARTHEST:
-        return slice(None)
-    kept = np.flatnonzero((np.abs(xyz) < _FARTHEST).all(axis=1))
+    if isinstance(kept := placed_rows(xyz), slice):
+        return kept
     if not len(kept):
         raise InputError(f"{name} has no point with finite coordinates. Export it again.")
     what = "Points left out for a NaN or infinite coordinate"

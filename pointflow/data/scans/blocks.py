@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pointflow.data.scans.spacing import is_placed, placed_rows
 from pointflow.errors import InputError
 
 if TYPE_CHECKING:
@@ -27,11 +28,15 @@ class Block:
     cloud: "Cloud"  # its own points in the file's order, and then its margin's
     own: int
     index: np.ndarray  # each point's row in the file
-    sample: "Cloud"  # of the whole scan, to judge what no block can alone, such as colours' range
+    sample: "Cloud"  # of the scan's finite points, to judge what no block can, as colours' range
 
     @classmethod
     def whole(cls, cloud: "Cloud") -> "Block":
-        return cls(cloud, len(cloud.xyz), np.arange(len(cloud.xyz), dtype=np.uint32), cloud)
+        sample, size = cloud, len(cloud.xyz)
+        if not isinstance(rows := placed_rows(cloud.xyz), slice):
+            attributes = {name: values[rows] for name, values in cloud.attributes.items()}
+            sample = replace(cloud, xyz=cloud.xyz[rows], attributes=attributes, triangles=None)
+        return cls(cloud, size, np.arange(size, dtype=np.uint32), sample)
 
 
 def blocks(
@@ -39,8 +44,8 @@ def blocks(
 ) -> Generator[Block, None, None]:
     """A scan that fits in one block comes back as it is, and so does a mesh.
 
-    A larger one waits in a temporary folder within `scratch`. Its points that have no place, by a
-    NaN or infinite x or y, belong to the first block. Where points are dense, margins narrow.
+    A larger one waits in a temporary folder within `scratch`. Its points that are not finite
+    belong to the first block, and to no margin. Where points are dense, margins narrow.
     """
     runs, held = iter(runs), []
     for run in runs:
@@ -56,9 +61,7 @@ def blocks(
     with tempfile.TemporaryDirectory(dir=scratch) as name:
         folder, stride = Path(name), max(1, most_points // _SAMPLED)
         spilled, sample = _spill(runs, folder, stride)
-        places = _places(sample)
-        placed = places[:, np.isfinite(places).all(axis=0)]
-        root = _divide(_EVERYWHERE, placed, margin, most_points / stride, folder / "block")
+        root = _divide(_EVERYWHERE, _places(sample), margin, most_points / stride, folder / "block")
         for path in spilled:
             records = np.load(path)
             root.deal(records, _places(records), np.arange(len(records)))
@@ -145,12 +148,12 @@ def _inside(places: np.ndarray, box: Box) -> np.ndarray:
 def _places(records: np.ndarray) -> np.ndarray:
     """(2, N), with -inf for both coordinates of a point that has no place."""
     places = np.ascontiguousarray(records["xyz"][:, :2].T)
-    places[:, ~np.isfinite(places).all(axis=0)] = -np.inf
+    places[:, ~is_placed(records["xyz"])] = -np.inf
     return places
 
 
 def _spill(runs: Iterable["Cloud"], folder: Path, stride: int) -> tuple[list[Path], np.ndarray]:
-    """Files of records, and a sample of one in `stride`."""
+    """Files of records, and a sample of one finite point in `stride`."""
     paths, samples, start, random = [], [], 0, np.random.default_rng(0)
     for run in runs:
         if start + len(run.xyz) > MOST_POINTS:
@@ -160,7 +163,8 @@ def _spill(runs: Iterable["Cloud"], folder: Path, stride: int) -> tuple[list[Pat
             paths.append(folder / f"{len(paths)}.npy")
             with paths[-1].open("wb") as file:
                 np.save(file, records)
-            samples.append(records[random.integers(stride, size=len(records)) == 0])
+            drawn = records[random.integers(stride, size=len(records)) == 0]
+            samples.append(drawn[is_placed(drawn["xyz"])])
             start += len(records)
     return paths, np.concatenate(samples)
 

@@ -84,7 +84,8 @@ def feature(
 
     if key == "colour":
         sample = field(whole, key) if whole and whole is not cloud else None
-        return _to_bytes(stored(key), name, -np.inf if sample is None else np.nanmax(sample))
+        elsewhere = -np.inf if sample is None else sample.max(initial=0, where=sample < np.inf)
+        return _to_bytes(stored(key), name, elsewhere)
     if key == "returns":
         return np.stack([stored(part).clip(0, 255).astype(np.uint8) for part in _RETURNS], axis=1)
     if key == "height":

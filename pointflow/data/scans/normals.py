@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pointflow.data.scans.spacing import mixed
 from pointflow.data.scans.tiling import tile
 from pointflow.errors import InputError
 
@@ -37,11 +38,16 @@ def estimate_normals(xyz: np.ndarray, neighbours: int) -> np.ndarray:
 
 
 def _estimate(xyz: np.ndarray, neighbours: int) -> np.ndarray:
-    open3d = import_open3d()
-    cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(xyz.astype(np.float64)))
+    """Copies of a point count once: they span no plane, and take a k-d tree quadratic time."""
+    open3d, points = import_open3d(), xyz.astype(np.float64)
+    _, firsts, owners = np.unique(mixed(points.T), return_index=True, return_inverse=True)
+    kept = np.sort(firsts)  # The file's order is kinder to the cache than the hash's.
+    cloud = open3d.geometry.PointCloud(open3d.utility.Vector3dVector(points[kept]))
     cloud.estimate_normals(open3d.geometry.KDTreeSearchParamKNN(neighbours))
     cloud.orient_normals_to_align_with_direction([0.0, 0.0, 1.0])
-    return np.asarray(cloud.normals, np.float32)
+    normals = np.empty_like(xyz)
+    normals[kept] = np.asarray(cloud.normals)
+    return normals[firsts[owners]]
 
 
 def import_open3d() -> Any:

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.spatial import KDTree
 
 _QUERIES = 4096
 _NEIGHBOURS = 16
@@ -22,6 +21,13 @@ def is_placed(xyz: np.ndarray) -> np.ndarray:
     """(N,): which points have finite coordinates."""
     x, y, z = (np.abs(xyz) < _FARTHEST).T
     return x & y & z
+
+
+def placed_rows(xyz: np.ndarray) -> np.ndarray | slice:
+    """Selects those points. A slice, which copies nothing, if that is all of them."""
+    if len(xyz) and xyz.min() > -_FARTHEST and xyz.max() < _FARTHEST:
+        return slice(None)
+    return np.flatnonzero(is_placed(xyz))
 
 
 def mixed(columns: Iterable[np.ndarray]) -> np.ndarray:
@@ -51,6 +57,8 @@ def spacing(xyz: np.ndarray) -> Spacing | None:
     Copies of a point count once. `surface` looks at 16 neighbours, and so is not misled by a
     scanner whose points crowd along its lines.
     """
+    from scipy.spatial import KDTree  # SciPy is slow to import.
+
     points = distinct(xyz)
     if len(points) < 2:
         return None

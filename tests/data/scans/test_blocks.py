@@ -53,6 +53,20 @@ def test_a_margin_holds_every_point_near_the_block(tmp_path):
         assert len(block.index) < 1.1 * near.all(axis=1).sum()
 
 
+@pytest.mark.parametrize("gap", [[0, 0, np.nan], [50, 0, np.inf], [3.4e38] * 3, [np.nan] * 3])
+def test_missing_points_are_counted_once_and_leave_no_block_empty(gap, tmp_path):
+    xyz, repairs = np.random.default_rng(0).random((12_000, 3)), []
+    xyz[::2] += gap
+    rows = [
+        row
+        for block in cut(xyz, tmp_path)
+        for row in to_tiles(block.cloud, "scan", [], {}, None, repairs, block)
+    ]
+    own = np.concatenate([row["index"] for row in rows if row["split"] != "margin"])
+    assert sorted(own) == list(range(1, 12_000, 2))
+    assert sum(repair.count for repair in repairs) == 6000
+
+
 def test_coinciding_points_stay_together(tmp_path):
     [block] = cut(np.ones((5000, 3)), tmp_path)
     assert block.own == 5000
@@ -67,7 +81,9 @@ def test_a_small_scan_is_one_block_in_its_own_order(tmp_path):
 def test_a_dark_block_takes_its_colour_range_from_the_whole_scan(tmp_path):
     xyz = np.random.default_rng(0).random((8000, 3))
     colour = np.where(xyz[:, :1] < 0.4, [0, 0, 0], np.where(xyz[:, :1] < 0.8, 200, 51_200))
-    for block in cut(xyz * [10, 1, 1], tmp_path, most=1000, colour=colour.astype(np.uint16)):
+    colour[0], stored = 0, colour.astype(np.float32)
+    stored[0] = np.inf
+    for block in cut(xyz * [10, 1, 1], tmp_path, most=1000, colour=stored):
         rows = to_tiles(block.cloud, "scan", ["colour"], {}, block=block)
         for row in rows:
             np.testing.assert_array_equal(row["colour"], colour[row["index"]] // 256)

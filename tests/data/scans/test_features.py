@@ -93,3 +93,10 @@ def test_an_open3d_that_cannot_load_gives_the_install_line(tmp_path, monkeypatch
     monkeypatch.delitem(sys.modules, "open3d", raising=False)
     with pytest.raises(InputError, match=mend):
         column("normal")
+
+
+def test_copies_of_a_point_share_the_normal_of_their_surface():
+    xy = np.random.default_rng(0).uniform(0, 5, (300, 2))
+    xy = np.concatenate([xy[[7] * 100], xy, xy[[9] * 100]])
+    found = column("normal", np.column_stack([xy, 0.75 * xy[:, 0]]))
+    np.testing.assert_allclose(found, [[-0.6, 0, 0.8]] * 500, atol=1e-3)
