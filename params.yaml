@@ -110,7 +110,7 @@ experiments:
       drop_path: 0
     sampling: *crops
     augment: *indoors
-    train: *briefly
+    train: {<<: *briefly, epochs: 8}
 
   votenet:
     dataset: frames

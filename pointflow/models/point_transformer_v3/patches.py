@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from pointflow import ops
 from pointflow.models.layers import dense_runs, random_keys
@@ -46,11 +47,14 @@ def cut(offsets: Tensor, size: int) -> tuple[Tensor, Tensor, Tensor]:
 
     A short last patch reaches back until it is full, unless the cloud has no other.
     """
-    ranks, slots, ends = [], [], [0]
-    for first, last in pairwise(offsets.tolist()):
-        for start in range(first, last, size):
-            stop = min(start + size, last)
-            ranks.append(torch.arange(max(first, stop - size), stop))
-            ends.append(ends[-1] + len(ranks[-1]))
-            slots.append(torch.arange(ends[-1] - (stop - start), ends[-1]))
-    return torch.cat(ranks), torch.cat(slots), torch.tensor(ends)
+    patches = [
+        (first, start, min(start + size, last))
+        for first, last in pairwise(offsets.tolist())
+        for start in range(first, last, size)
+    ]
+    firsts, starts, stops = torch.tensor(patches).T
+    sizes = (stops - firsts).clamp(max=size)
+    shifts = sizes.cumsum(0) - stops  # how many slots have been borrowed so far
+    ranks = torch.arange(int(sizes.sum())) - shifts.repeat_interleave(sizes)
+    slots = torch.arange(int(stops[-1])) + shifts.repeat_interleave(stops - starts)
+    return ranks, slots, pad(sizes.cumsum(0), (1, 0))
