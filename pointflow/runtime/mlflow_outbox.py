@@ -27,7 +27,7 @@ class Update(BaseModel):
     results: Results | None = None
     system: dict[int, Metrics] = {}  # by timestamp
     seen_ms: int = Field(default_factory=now_ms)
-    folder: Path = Field(Path(), exclude=True)  # holds a finished run's model/ and figures/
+    folder: Path = Field(default=Path(), exclude=True)  # with a finished run's model and figures
 
     @property
     def run(self) -> Run:

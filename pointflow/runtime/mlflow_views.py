@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 from pointflow.records import THROUGHPUT, Results
@@ -11,6 +12,7 @@ _TAG = "mlflow.sharedViewState.leaderboard-"
 _COSTS = ("parameters", THROUGHPUT, "inference_per_s", "peak_memory_bytes")
 _TAGS = ("classes", "data", "protocol")  # which say whether two scores compare
 _MOST_SCORES = 2
+_NAME_WIDTH = {"attributes.`Run Name`": 280}  # with its seed and its DVC experiment
 
 
 def leaderboard(task: str, results: Results) -> tuple[str, str]:
@@ -33,16 +35,21 @@ def first_settings(experiments: Iterable[Any]) -> Iterator[tuple[str, Any]]:
     yield "mlflow.workflowType_v1", "machine_learning"  # not the pages for language models
     yield "mlflow.assistant.fab.autoOpenedOnFirstLoad_v1", True  # or it covers the table
     for experiment in experiments:
-        columns = []
+        views = []
         for tag, view in sorted(experiment.tags.items()):
             if tag.startswith(_TAG):
                 with suppress(ValueError, KeyError):  # a user has saved over it
-                    columns += json.loads(json.loads(view)["state"])["selectedColumns"]
-        if columns:
+                    views.append(json.loads(json.loads(view)["state"])["selectedColumns"])
+        # Side by side, so that every task's headline comes first.
+        if columns := [each for rank in zip_longest(*views) for each in rank if each]:
             page = f'ExperimentPage-["{experiment.experiment_id}"]'
             yield f"MLflowLocalStorage-1.1-{page}-ReactComponentState", _showing(columns)
 
 
 def _showing(columns: list[str]) -> dict[str, Any]:
-    widths = {column: max(90, 8 * len(column) - 40) for column in columns}  # pixels
-    return {"selectedColumns": [*widths], "columnOrder": [*widths], "columnWidths": widths}
+    widths = {column: max(90, 7 * len(column) - 40) for column in columns}  # pixels
+    return {
+        "selectedColumns": [*widths],
+        "columnOrder": [*widths],
+        "columnWidths": widths | _NAME_WIDTH,
+    }

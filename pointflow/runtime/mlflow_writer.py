@@ -75,7 +75,7 @@ class Writer:
                 experiment, run.started_ms, tags, names.run_name(card)
             )
         run_id, logged = mirrored.info.run_id, mirrored.data
-        if not mirrored.inputs.dataset_inputs:
+        if not (mirrored.inputs and mirrored.inputs.dataset_inputs):
             self.client.log_inputs(run_id, [names.training_data(card)])
         metrics = list(names.curves(update, logged.metrics))
         if self._database:

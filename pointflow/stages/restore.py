@@ -39,8 +39,9 @@ def restore(project: Project, run: str, folder: Path) -> None:
             say(f"  Commit: {commit[:10]}")
         if not check_out_commit(project.root, commit, partial) and commit:
             say("    It is not in this repository, so the project's other files are left out.")
+        lost: list[str] = []
         if snapshot := logged.snapshot(Path(scratch)):
-            inputs, lost = _unpack(snapshot, partial), []
+            inputs = _unpack(snapshot, partial)
             say("  Code and settings: from its snapshot, verified")
         else:
             inputs, lost = _reconstruct(project, logged.card(Path(scratch)), partial)

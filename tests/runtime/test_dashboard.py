@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import socket
 import subprocess
 from urllib.request import ProxyHandler, build_opener
@@ -7,6 +8,7 @@ from urllib.request import ProxyHandler, build_opener
 import psutil
 import pytest
 
+from pointflow.stages.evaluate import evaluate
 from pointflow.stages.train import train
 from tests.projects import experiment, mlflow_runs, start, wait_until, write_params
 
@@ -22,10 +24,30 @@ def docker_daemon(tmp_path, monkeypatch):
         yield daemon
 
 
+def first_look(page_address, dataset):
+    """The text of a dataset's table of runs, as a new visitor sees it."""
+    from playwright.sync_api import sync_playwright
+
+    faults, own = [], (page_address.partition("/#")[0], "data:", "blob:")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(viewport={"width": 1800, "height": 800})
+        page.set_default_timeout(120_000)
+        page.on("response", lambda answer: answer.status < 400 or faults.append(answer.url))
+        page.on("request", lambda asked: asked.url.startswith(own) or faults.append(asked.url))
+        page.goto(page_address)
+        page.get_by_role("link", name=dataset).click()
+        page.get_by_role("link", name="a", exact=True).first.wait_for()
+        text = page.inner_text("body")
+    assert not faults
+    return text
+
+
 @pytest.mark.slow
 def test_ui_serves_the_runs_on_loopback_and_stops_whole(root, docker_daemon):
     project = write_params(root, experiments={"a": experiment()})
     train(project, "a")
+    evaluate(project, "a")
     [run] = mlflow_runs(project)[1]
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -41,6 +63,10 @@ def test_ui_serves_the_runs_on_loopback_and_stops_whole(root, docker_daemon):
         card = json.load(
             fetch(f"{address}/get-artifact?run_id={run.info.run_id}&path=model/model.json")
         )
+        if shutil.which("chromium"):
+            seen = first_look(page, "furniture")
+            assert str(run.data.metrics["accuracy"])[:6] in seen and "inference_per_s" in seen
+            assert "Ask questions" not in seen and "Judges" not in seen  # for language models
         hosts = {each.laddr.ip for server in servers for each in server.net_connections()}
     finally:
         ui.terminate()
