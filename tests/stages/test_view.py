@@ -11,6 +11,7 @@ from pointflow.data import preview
 from pointflow.errors import InputError
 from pointflow.stages.view import view
 from tests.browser import drag, opened, pixels
+from tests.rgbd import write_wall
 
 FAR = [770_000, 6_277_000, 0]
 BOX = {"label": "</script>", "centre": [770_000.5, 6_277_000, 0], "size": [1, 2, 2], "yaw": 0}
@@ -99,6 +100,15 @@ def test_a_mesh_is_shown_by_its_faces_without_those_that_are_not_finite(capsys):
 def test_a_frame_is_shown_in_its_own_colours(real_data):
     view(real_data / "sunrgbd/SUNRGBD/kv1/b3dodata/img_0063", None, None, Path("frame.html"))
     assert list(shown("frame.html")[2]) == ["colour", "z", "depth", "x", "y"]
+
+
+def test_a_users_frame_shows_its_boxes_where_a_file_of_them_would(tmp_path):
+    frame, pages = write_wall(tmp_path / "wall.json"), [Path("own.html"), Path("given.html")]
+    view(frame, None, None, pages[0])
+    view(frame, None, frame, pages[1])
+    [own], [given] = (shown(page)[1] for page in pages)
+    assert own["text"] == "crate"
+    assert floats(own["ends"]) == pytest.approx(floats(given["ends"]), abs=1e-5)
 
 
 @pytest.mark.slow

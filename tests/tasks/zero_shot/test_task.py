@@ -19,7 +19,7 @@ from pointflow.data.formats import write_off
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.models.projection import Projector
-from pointflow.records import ModelCard, Results
+from pointflow.records import Exhibits, ModelCard, Results
 from pointflow.stages import train as train_stage
 from pointflow.stages.evaluate import evaluate
 from pointflow.stages.ingest import ingest
@@ -100,6 +100,8 @@ def test_it_scores_both_kinds_of_class_and_leaves_the_backbone_as_it_was(root):
         name: each["samples"] for name, each in results.seeds[0].per_class.items()
     } == dict.fromkeys(UNSEEN, 3)
     assert {"histogram", "calibration"} < {file.stem for file in root.glob("runs/zero/figures/*")}
+    for each in Exhibits.read(root / "runs/zero").examples:
+        assert each["views"][0]["panels"][0]["caption"] == f"Truth: {each['name'].split('/')[0]}"
     backbone, zero = (SavedModel(project.model(name)) for name in ("backbone", "zero"))
     [run] = zero.card.runs
     assert len(run.history) == run.facts["epochs"]
