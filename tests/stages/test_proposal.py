@@ -99,6 +99,10 @@ def test_the_voxel_follows_the_spacing_in_metres(tmp_path):
     dataset, experiment = proposed(tmp_path)
     assert dataset["unit"] == "us_ft"
     assert experiment["sampling"]["voxel"] == pytest.approx(0.3048 * voxel, abs=0.01)
+    las.header.add_crs(pyproj.CRS("EPSG:2154"))
+    las.write(tmp_path / "b.las")
+    with pytest.raises(InputError, match="Convert the scans to one unit"):
+        proposed(tmp_path)
 
 
 def test_a_sample_of_a_shuffled_file_misleads_neither_voxel_nor_ingest(tmp_path, monkeypatch):
@@ -125,6 +129,23 @@ def test_a_small_disk_or_little_time_is_met(tmp_path):
     assert proposed(tmp_path, replace(LAPTOP, free_bytes=1_040_000))[0]["most_points"] == 10_000
     one, four = (proposed(tmp_path, replace(LAPTOP, minutes=n))[1]["train"] for n in (1, 4))
     assert 4 * one["epochs"] <= four["epochs"] < 4 * (one["epochs"] + 1)
+
+
+def test_what_would_take_too_long_is_sampled_and_the_rest_trains_in_full(tmp_path, monkeypatch):
+    write_tile(tmp_path / "a.las")
+    dataset, experiment = proposed(tmp_path)
+    assert "most_points" not in dataset and experiment["train"]["epochs"] == 150
+    monkeypatch.setattr(scans.formats, "count", lambda path: 10**10)
+    monkeypatch.setattr(scans.Segmenter, "most_points", 8_000_000)
+    roomy = replace(LAPTOP, free_bytes=10**15)
+    assert proposed(tmp_path, roomy)[0]["most_points"] == 10_000_000  # A fifth is for testing.
+
+
+def test_a_crop_of_dense_points_still_reaches_a_fifth_of_the_scan(tmp_path):
+    xyz = np.random.default_rng(0).uniform(0, [5, 5, 0.001], (200_000, 3))
+    np.save(tmp_path / "a.npy", np.c_[xyz, xyz[:, 0] > 2])
+    voxel = proposed(tmp_path, label="column_4")[1]["sampling"]["voxel"]
+    assert 4096 * voxel**2 == pytest.approx(np.pi, rel=0.05)  # a disc of radius 1 m
 
 
 def test_semantic_kitti_has_its_names(tmp_path):

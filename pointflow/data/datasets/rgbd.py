@@ -14,7 +14,7 @@ from pointflow.config.box_datasets import RgbdSettings
 from pointflow.config.settings import suggest
 from pointflow.data.datasets import Dataset, Source, Survey
 from pointflow.data.datasets.box_faults import UNNAMED, box_fault
-from pointflow.data.datasets.folders import SPLIT_FOLDERS, walk
+from pointflow.data.datasets.folders import SPLIT_FOLDERS, split_of, train_by_default, walk
 from pointflow.data.frames.description import SHARED, describe
 from pointflow.data.frames.json_file import read_json
 from pointflow.data.frames.pictures import locate
@@ -113,12 +113,11 @@ class Rgbd(Dataset):
         images = [locate(file, description.colour), locate(file, description.depth)]
         shared = sorted(set(origins.values()) - {file})
         name = file.relative_to(self.path)
-        split, recording = _place(name, file)
         return FrameSource(
             file,
             name.as_posix(),
-            split,
-            group=recording if description.recording is None else str(description.recording),
+            split_of(file, self.path),
+            group=_recording(name) if description.recording is None else str(description.recording),
             names=frozenset(box.label for box in description.boxes),
             needs=[self._inside(needed, file) for needed in [*images, *shared]],
         )
@@ -149,13 +148,7 @@ class Rgbd(Dataset):
 
     def _split(self, sources: list[FrameSource]) -> list[FrameSource]:
         """Frames of one recording show the same objects, so they stay together."""
-        loose = [each for each in sources if not each.split]
-        if loose and any(each.split == "train" for each in sources):
-            raise InputError(
-                f"{loose[0].path} is in no split, though there is a train folder. "
-                "Move it into a train, val or test folder, or out of the dataset."
-            )
-        sources = [replace(each, split=each.split or "train") for each in sources]
+        sources = train_by_default(sources)
         first: dict[str, FrameSource] = {}
         for source in sources:
             if (other := first.setdefault(source.group, source)).split != source.split:
@@ -180,14 +173,11 @@ class Rgbd(Dataset):
         return [replace(each, split="test") if each.group in tested else each for each in sources]
 
 
-def _place(name: Path, file: Path) -> tuple[str, str]:
-    """The split, if any, and the recording: the path down to its first folder that is no split."""
+def _recording(name: Path) -> str:
+    """The path down to the first folder below its split's, or to the first of all."""
     folders = name.parts[:-1]
-    splits = [SPLIT_FOLDERS.get(folder.lower(), "") for folder in folders]
-    if len(set(splits) - {""}) > 1:
-        raise InputError(f"{file} is in the folders of two splits. Move it into one.")
-    start = next((index + 1 for index, split in enumerate(splits) if split), 0)
-    return max(splits, default=""), "/".join(folders[: start + 1]) or "."
+    start = next((at + 1 for at, each in enumerate(folders) if each.lower() in SPLIT_FOLDERS), 0)
+    return "/".join(folders[: start + 1]) or "."
 
 
 def _folded(name: str) -> str:

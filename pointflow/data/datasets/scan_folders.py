@@ -148,7 +148,7 @@ class ScanFolders(Scenes):
             cloud = only_sources(run.cloud, self.features, source.name)
             cloud.attributes["label"] = run.to_classes(self.classes, repairs)
             if isinstance(source, Areas):
-                cloud = _only(cloud, np.isin(source.grid.cells(cloud.xyz), source.cells))
+                cloud = _only(cloud, source.needs(cloud.xyz))
             if len(cloud.xyz):
                 yield cloud
 
@@ -186,15 +186,17 @@ def _points(source: Source, files: Mapping[str, Contents]) -> int:
 
 
 def _by_area(block: Block, source: Source) -> Iterator[Block]:
-    """Sampled areas lie apart, so each has its own ground."""
+    """Sampled areas lie apart, so each is a block, with its own margin."""
     if not isinstance(source, Areas):
         yield block
         return
-    cells = source.grid.cells(block.cloud.xyz)
-    for cell in np.unique(cells[: block.own]):
-        kept = cells == cell
-        own = int(kept[: block.own].sum())
-        yield Block(_only(block.cloud, kept), own, block.index[kept], block.sample)
+    cells = source.grid.cells(block.cloud.xyz[: block.own])
+    around = source.grid.around(block.cloud.xyz)
+    for cell in np.intersect1d(cells, source.cells):
+        own, near = np.flatnonzero(cells == cell), (around == cell).any(axis=0)
+        near[own] = False
+        kept = np.r_[own, np.flatnonzero(near)]
+        yield Block(_only(block.cloud, kept), len(own), block.index[kept], block.sample)
 
 
 def _only(cloud: formats.Cloud, kept: np.ndarray) -> formats.Cloud:

@@ -2,12 +2,11 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from pointflow.data import formats
 from pointflow.data.datasets import Source
-from pointflow.data.datasets.folders import SPLIT_FOLDERS, walk
+from pointflow.data.datasets.folders import split_of, train_by_default, walk
 from pointflow.errors import InputError
 
 _PROSE = re.compile(r"((read_?me|licen[cs]e).*|notes|classes|class_names)\.txt", re.IGNORECASE)
@@ -34,14 +33,7 @@ def list_scans(folder: Path) -> tuple[list[Source], list[str]]:
     if labelled and (bare := {path for path in sweeps if path.parent.parent not in labelled}):
         notes.append(f"Skipped {len(bare):,} of sequences with no labels, such as {min(bare)}.")
         scans = [path for path in scans if path not in bare]
-    sources = [_source(path, folder) for path in scans]
-    loose = [each for each in sources if not each.split]
-    if loose and any(each.split == "train" for each in sources):
-        raise InputError(
-            f"{loose[0].path} is in no split, though there is a train folder. "
-            "Move it into a train, val or test folder, or out of the dataset."
-        )
-    return [replace(each, split=each.split or "train") for each in sources], notes
+    return train_by_default([_source(path, folder) for path in scans]), notes
 
 
 def scans_among(files: Sequence[Path]) -> list[Path]:
@@ -58,8 +50,5 @@ def _is_sweep(path: Path) -> bool:
 
 def _source(path: Path, folder: Path) -> Source:
     file = path.relative_to(folder)
-    splits = {SPLIT_FOLDERS.get(name.lower()) for name in file.parts[:-1]} - {None}
-    if len(splits) > 1:
-        raise InputError(f"{path} is in the folders of two splits. Move it into one.")
     sequence = file.parent.parent.as_posix() if _is_sweep(path) else ""
-    return Source(path, file.as_posix(), next(iter(splits), None) or "", group=sequence)
+    return Source(path, file.as_posix(), split_of(path, folder), group=sequence)

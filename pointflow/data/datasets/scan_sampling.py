@@ -18,6 +18,7 @@ _AREA_POINTS = (50_000, 2**20)  # Fewer would give crops and the ground too litt
 # Reading a split stops after this many files and times the points wanted, if no class is missing.
 CHOICE = 8
 _COVER = 3  # areas for each class, since one may be held out
+_THINNING = 3  # of the points around an area
 _CELLS = 2**26  # along each axis: a cell's number and a class fit in 63 bits
 _CLASSES = 2**10
 
@@ -33,6 +34,11 @@ class Grid:
         x, y = (steps + _CELLS // 2).clip(0, _CELLS - 1).astype(np.int64).T
         return x * _CELLS + y
 
+    def around(self, xyz: np.ndarray) -> np.ndarray:
+        """(4, N): the cells within half a side of each point."""
+        corners = self.side / 2 * np.array([[-1, -1], [-1, 1], [1, -1], [1, 1]])
+        return np.stack([self.cells(xyz[:, :2] + corner) for corner in corners])
+
 
 @dataclass(frozen=True, kw_only=True)
 class Areas(Source):
@@ -40,6 +46,12 @@ class Areas(Source):
 
     grid: Grid
     cells: tuple[int, ...]
+
+    def needs(self, xyz: np.ndarray) -> np.ndarray:
+        """(N,): its points, and some around them, since a cell may be all roof."""
+        needed, some = np.isin(self.grid.cells(xyz), self.cells), slice(None, None, _THINNING)
+        needed[some] |= np.isin(self.grid.around(xyz[some]), self.cells).any(axis=0)
+        return needed
 
 
 class _Area(NamedTuple):

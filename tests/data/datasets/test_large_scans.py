@@ -48,6 +48,22 @@ def test_blocks_hold_each_point_once_with_its_label_and_height(tmp_path, ingest_
     np.testing.assert_allclose(height, 5 * label, atol=0.05)
 
 
+@pytest.mark.parametrize("settings", [{}, {"most_points": 15_000}], ids=["block", "sampled area"])
+def test_a_part_that_is_all_roof_finds_the_ground_around_it(
+    tmp_path, ingest_scans, monkeypatch, settings
+):
+    monkeypatch.setattr(scan_folders, "BLOCK_POINTS", 50_000 if settings else 1000)
+    monkeypatch.setattr("pointflow.data.scans.blocks._SIDE_SHARE", 10)  # as for a full block
+    monkeypatch.setattr(scan_sampling, "_AREA_POINTS", (1000, 1000))
+    las = write_tile(tmp_path / "site/a.las")
+    roof = (abs(las.xyz[:, :2] - [500_050, 6_000_050]) < 24).all(axis=1)
+    las.z, las.classification = 5.0 * roof, np.where(roof, 6, 2)
+    las.write(tmp_path / "site/a.las")
+    scans = ingest_scans("scans", "site", **settings).scans.values()
+    assert any(scan.label.all() for scan in scans)
+    np.testing.assert_allclose(joined(scans, "height"), 5 * joined(scans, "label"), atol=0.05)
+
+
 def test_one_field_labels_all_of_a_file_though_a_run_of_it_is_blank(tmp_path):
     codes = np.arange(2**20 + 10) // 2**20 * 2
     write_tile(tmp_path / "a.las", len(codes), classification=codes, label=0 * codes)
