@@ -12,7 +12,6 @@ _TAG = "mlflow.sharedViewState.leaderboard-"
 _COSTS = ("parameters", THROUGHPUT, "inference_per_s", "peak_memory_bytes")
 _TAGS = ("classes", "data", "protocol")  # which say whether two scores compare
 _MOST_SCORES = 2
-_NAME_WIDTH = {"attributes.`Run Name`": 280}  # with its seed and its DVC experiment
 
 
 def leaderboard(task: str, results: Results) -> tuple[str, str]:
@@ -51,5 +50,5 @@ def _showing(columns: list[str]) -> dict[str, Any]:
     return {
         "selectedColumns": [*widths],
         "columnOrder": [*widths],
-        "columnWidths": widths | _NAME_WIDTH,
+        "columnWidths": widths,
     }
