@@ -82,6 +82,7 @@ def load_fitting(model: nn.Module, weights: Weights, parent: str | None) -> None
         if key not in own or key not in weights or own[key].shape != weights[key].shape:
             raise InputError(
                 f"The weights of {parent} do not fit this model, at {key}. "
-                "A follow-up needs its parent's widths and depths."
+                "A follow-up needs its parent's widths and depths. If it has them, "
+                "give it the parent's inputs too."
             )
     model.load_state_dict(weights)

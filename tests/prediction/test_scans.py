@@ -183,6 +183,7 @@ def test_nothing_of_the_users_is_overwritten(label, tmp_path):
     first, second = (
         write_las(tmp_path / each / "a.las", grid(8 + len(each))[0]) for each in ("x", "yy")
     )
+    shouted = write_las(tmp_path / "z" / "A.LAS", grid(8)[0])
     before = first.read_bytes(), second.read_bytes()
     (tmp_path / "link").symlink_to(first.parent)
     for inputs, out, message in [
@@ -191,6 +192,7 @@ def test_nothing_of_the_users_is_overwritten(label, tmp_path):
         ([first.parent], first.parent, "is also an input"),
         ([first], second.parent, r"a\.las exists already"),
         ([first, second], tmp_path / "out", "would both be written"),
+        ([first, shouted], tmp_path / "out", "would both be written"),
         ([first], second, "is a file"),
     ]:
         with pytest.raises(InputError, match=message):

@@ -119,7 +119,7 @@ def _divide(box: Box, places: np.ndarray, margin: float, most: float, path: Path
     parts = int(np.ceil(own.shape[1] / most))
     if parts > 1:
         # Not by the full extent, which one stray point would decide.
-        axis = np.diff(np.quantile(own, [0.1, 0.9], axis=1), axis=0).argmax()
+        axis = int(np.diff(np.quantile(own, [0.1, 0.9], axis=1), axis=0).argmax())
         cut = np.quantile(own[axis], parts // 2 / parts, method="higher")
         cut = max(cut, np.nextafter(own[axis].min(), np.inf))
         if cut <= own[axis].max():  # Coinciding points cannot be parted.
@@ -154,7 +154,8 @@ def _places(records: np.ndarray) -> np.ndarray:
 
 def _spill(runs: Iterable["Cloud"], folder: Path, stride: int) -> tuple[list[Path], np.ndarray]:
     """Files of records, and a sample of one finite point in `stride`."""
-    paths, samples, start, random = [], [], 0, np.random.default_rng(0)
+    paths: list[Path] = []
+    samples, start, random = [], 0, np.random.default_rng(0)
     for run in runs:
         if start + len(run.xyz) > MOST_POINTS:
             raise InputError(f"A scan may have {MOST_POINTS:,} points. Split it into several.")
