@@ -151,6 +151,7 @@ class SegmentationExperiment(Experiment):
     implementation = Component("pointflow.tasks.segmentation:Segmentation")
     model_arguments = ("classes", "features", "voxel")
     formats = ("scans", "s3dis", "scannet")
+    input_sections = ("sampling",)
 
     task: str = "segmentation"
     cross_validate: bool = False

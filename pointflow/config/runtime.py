@@ -23,8 +23,8 @@ class Runtime(Settings):
 
     workers: Workers = "auto"
     address: str | None = None
-    storage: str | None = Field(None, repr=False)
-    tracking_uri: str | None = Field(None, repr=False)
+    storage: str | None = Field(default=None, repr=False)
+    tracking_uri: str | None = Field(default=None, repr=False)
     cpus_per_worker: PositiveInt | None = None
     gpus_per_worker: Annotated[float, Field(ge=0, le=1)] | None = None
     cache: str | None = None

@@ -3,6 +3,7 @@
 import hashlib
 import pickle
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import BaseModel, ValidationError
@@ -33,9 +34,10 @@ class _Entry(BaseModel):
 
 
 class Ledger:
-    def __init__(self, out: Path, recipe: str) -> None:
-        """`recipe` is a hash of all but the input that decides an output."""
-        self.out, self.recipe = out, recipe
+    def __init__(self, out: Path, recipe: object, files: Iterable[Path]) -> None:
+        """`recipe`, as JSON, and `files` are all but the input that decides an output."""
+        states = [_state(file) for file in files if file.exists()]
+        self.out, self.recipe = out, json_digest([recipe, states])
         self.folder = out / ".pointflow"
         self._states: dict[Input, str] = {}
 

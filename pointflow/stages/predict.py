@@ -22,7 +22,6 @@ from pointflow.runtime.parallel import parallel_map
 from pointflow.runtime.process import keep_freed_memory
 from pointflow.runtime.ray_map import Needs
 from pointflow.stages.display import progress_bar, say
-from pointflow.storage import json_digest
 from pointflow.tasks.segmentation import Segmentation
 
 _LISTED = 20  # files, after which only totals and faults are shown
@@ -48,7 +47,9 @@ def predict(
     predictor.check_options(options)
     inputs = _inputs(labeller, paths, out)
 
-    ledger = Ledger(out, json_digest([predictor.run.weights_sha256, predictor.card.facts, options]))
+    # A follow-up with no epochs has its parent's weights, and differs only in its settings.
+    recipe = [predictor.run.weights_sha256, predictor.card.settings, predictor.task.facts, options]
+    ledger = Ledger(out, recipe, labeller.option_files.values())
     with FileLock(ledger.folder / "lock"):
         ledger.clear_workplaces()
         summaries = {item: found for item in inputs if (found := ledger.finished(item))}

@@ -27,6 +27,8 @@ def train(project: Project, name: str) -> None:
         parent = SavedModel(folder, allow=users_classes(experiment.model))
     kind: type[Task] = experiment.implementation.load()
     task = kind(experiment, kind.prepare(experiment, shards))
+    if parent:
+        task = task.with_facts(task.kept_facts(parent.card.facts))
     workers = _workers(project, task, shards)
 
     inputs = {

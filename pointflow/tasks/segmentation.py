@@ -14,7 +14,7 @@ from pointflow.config.experiments import SegmentationEvaluation, SegmentationExp
 from pointflow.config.settings import wrong_setting
 from pointflow.data.clouds import Clouds, deal
 from pointflow.data.repairs import Repair
-from pointflow.data.scans import to_tiles
+from pointflow.data.scans import in_whole_scan, to_tiles
 from pointflow.data.scans.blocks import GROUND_MARGIN, Block
 from pointflow.data.scans.features import field
 from pointflow.data.scenes.augment import draw_matrix, recolour
@@ -96,6 +96,15 @@ class Segmentation(Labelling):
     def model_arguments(self) -> dict[str, Any]:
         width, voxel = self.facts["input_width"], self.facts["voxel"]
         return {"classes": len(self.classes), "features": width, "voxel": voxel}
+
+    def kept_facts(self, parent: Facts) -> Facts:
+        """Weights that will not be trained need their inputs on the scales that they learnt."""
+        if self.experiment.train.epochs:
+            return {}
+        kept = {"reach": parent["reach"], "moments": self.facts["moments"] | parent["moments"]}
+        return kept | (
+            {"voxel": parent["voxel"]} if self.experiment.sampling.voxel == "auto" else {}
+        )
 
     def inherit(self, model: nn.Module, weights: Weights, parent: Facts) -> None:
         name, own = self.experiment.origin, self.facts
@@ -261,8 +270,10 @@ class Segmentation(Labelling):
         tiles = to_tiles(block.cloud, name, features, self.facts["scans"], None, repairs, block)
         if "intensity" in features:
             self._inputs.check_intensity(field(block.sample, "intensity"), name)
-        scene = Scene(tiles, np.max([tile["high"] for tile in tiles], axis=0))
-        return self._label(model, scene, device)
+        extent = np.max([tile["high"] for tile in tiles], axis=0)
+        if block.is_part and {"column", "scan_position"} & {*self.facts["inputs"]}:
+            tiles, extent = in_whole_scan(tiles, block, self.facts["scans"])
+        return self._label(model, Scene(tiles, extent), device)
 
     def collect(self, parts: Iterable[Found], size: int) -> PointLabels:
         codes, confidence = np.full(size, -1, np.int32), np.zeros(size, np.float32)

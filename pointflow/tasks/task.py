@@ -63,6 +63,10 @@ class Task(ABC):
         """The facts that differ between the experiment's seeds, such as the fold to test on."""
         return {}
 
+    def kept_facts(self, parent: Facts) -> Facts:
+        """Those of a parent's that must replace what `prepare` found, for its weights to hold."""
+        return {}
+
     def with_facts(self, facts: Facts) -> Self:
         return type(self)(self.experiment, self.facts | facts)
 

@@ -15,6 +15,7 @@ from pointflow.data.formats import Cloud
 from pointflow.data.scans import blocks
 from pointflow.errors import InputError
 from pointflow.prediction import files
+from pointflow.records import ModelCard
 from pointflow.stages.ingest import ingest
 from pointflow.stages.predict import predict
 from pointflow.stages.train import train
@@ -132,6 +133,28 @@ def test_a_scan_in_feet_is_read_in_feet(label, tmp_path):
     np.testing.assert_array_equal(laspy.read(tmp_path / "out" / "a.las").classification, truth)
 
 
+def test_with_no_epochs_a_fine_tuned_model_sees_what_its_parent_saw(root):
+    write_las(root / "theirs" / "a.las", *grid(30))
+    write_las(root / "ours" / "a.las", 3 * grid(20)[0], grid(20)[1], intensity=900)
+    datasets = {name: {"format": "scans", "path": name} for name in ("theirs", "ours")}
+    model = {"name": "pointnet2", "widths": [[8]], "decoder": [[8]], "head": [8]}
+    parent = {"dataset": "theirs", "model": model, "train": {"epochs": 1, "validation": 0}}
+    parent["sampling"] = {"points": 64, "inputs": ["intensity", "offset"]}
+    project = write_params(root, generated={}, datasets=datasets, experiments={"e": parent})
+    ingest(project, "theirs")
+    train(project, "e")
+    shutil.move(project.model("e"), root / "parent")
+    child = {"dataset": "ours", "start_from": "parent", "train": {"epochs": 0}}
+    project = write_params(root, generated={}, datasets=datasets, experiments={"e": child})
+    ingest(project, "ours")
+    train(project, "e")
+    old, new = (
+        pointflow.load(each).predict(root / "theirs" / "a.las")
+        for each in (root / "parent", project.model("e"))
+    )
+    np.testing.assert_allclose(new.confidence, old.confidence, atol=1e-6)
+
+
 def test_a_code_that_does_not_fit_is_refused_before_any_work(label, tmp_path):
     write_las(tmp_path / "in" / "a.las", grid(9)[0])
     write_las(tmp_path / "in" / "b.las", grid(9)[0], point_format=1)
@@ -177,6 +200,20 @@ def test_a_rerun_labels_only_what_is_new_changed_or_gone(label, tmp_path, monkey
     with pytest.raises(InputError, match=r"corrected\.las has changed since it was labelled"):
         label(folder, out=folder / "out")
     assert set(laspy.read(corrected).classification) == {6}
+
+
+def test_a_rerun_notices_the_same_weights_with_other_settings(model, tmp_path, capsys):
+    def is_skipped():
+        predict(None, model, [scan], tmp_path / "out", allow=[OWN])
+        return "Labelled already" in capsys.readouterr().out
+
+    model, scan = shutil.copytree(model, tmp_path / "model"), tmp_path / "a.las"
+    write_las(scan, grid(9)[0])
+    assert not is_skipped() and is_skipped()
+    card = ModelCard.read(model)
+    card.settings["sampling"]["points"] = 256
+    card.write(model)
+    assert not is_skipped()
 
 
 def test_nothing_of_the_users_is_overwritten(label, tmp_path):

@@ -8,6 +8,7 @@ from torch import nn
 from pointflow.config.tasks import parse_experiment
 from pointflow.data.formats import Cloud
 from pointflow.data.scans import to_tiles
+from pointflow.data.scans.blocks import blocks
 from pointflow.data.shards import Shards, to_record_batch, write_shards
 from pointflow.errors import InputError
 from pointflow.records import Manifest
@@ -218,3 +219,19 @@ def test_a_budget_bounds_each_pass_and_changes_no_step(tmp_path, monkeypatch):
 def test_an_input_that_the_dataset_lacks_is_named(shards):
     with pytest.raises(InputError, match=r"has no `intensty`\. Did you mean `intensity`"):
         task_for(shards, {"inputs": ["intensty"]})
+
+
+def test_a_block_has_its_place_in_the_whole_scan(shards, tmp_path):
+    class ByPlace(nn.Module):
+        def forward(self, clouds):
+            along, height = clouds.features[:, 0], clouds.features[:, 5]
+            return 99 * torch.stack([0.5 - along, along - 0.5, 99 * (height - 15)], dim=1)
+
+    xyz = np.random.default_rng(0).uniform(0, [200, 10, 0], (3000, 3))
+    xyz[:, 2] = xyz[:, 0] / 10
+    task, codes = task_for(shards, {"inputs": ["scan_position", "column"]}), np.zeros(3000)
+    for block in blocks([Cloud(xyz + 1e6)], tmp_path, 5, most_points=600):
+        for found in task.label(ByPlace(), block, "ramp", CPU.device, []):
+            codes[found.rows] = found.codes
+    expected = np.array(CODES)[np.digitize(xyz[:, 0], [100, 150])]
+    assert (codes == expected).mean() > 0.98

@@ -67,6 +67,17 @@ def to_tiles(
     return rows
 
 
+def in_whole_scan(tiles: list[Row], block: Block, facts: Facts) -> tuple[list[Row], np.ndarray]:
+    """A block's tiles, measured from the corner of the whole scan, and that scan's extent."""
+    origin, sample = localise(block.sample.xyz, facts.get("unit", 1.0))
+    shift = (tiles[0]["origin"] - origin).astype(np.float32)
+    moved = [
+        row | {"origin": origin} | {key: row[key] + shift for key in ("xyz", "low", "high")}
+        for row in tiles
+    ]
+    return moved, sample.max(axis=0)
+
+
 def _finite(xyz: np.ndarray, name: str, repairs: list[Repair]) -> np.ndarray | slice:
     if isinstance(kept := placed_rows(xyz), slice):
         return kept

@@ -29,6 +29,7 @@ class Block:
     own: int
     index: np.ndarray  # each point's row in the file
     sample: "Cloud"  # of the scan's finite points, to judge what no block can, as colours' range
+    is_part: bool = True
 
     @classmethod
     def whole(cls, cloud: "Cloud") -> "Block":
@@ -36,7 +37,7 @@ class Block:
         if not isinstance(rows := placed_rows(cloud.xyz), slice):
             attributes = {name: values[rows] for name, values in cloud.attributes.items()}
             sample = replace(cloud, xyz=cloud.xyz[rows], attributes=attributes, triangles=None)
-        return cls(cloud, size, np.arange(size, dtype=np.uint32), sample)
+        return cls(cloud, size, np.arange(size, dtype=np.uint32), sample, is_part=False)
 
 
 def blocks(

@@ -358,11 +358,19 @@ def test_a_class_that_an_ancestor_learnt_under_another_spelling_is_refused(root,
         train(project, name)
     with pytest.raises(InputError, match="all has trained on `chair`, so `chairs` is not new"):
         train(project, "zero")
+    shutil.copytree(project.model("all"), root / "theirs")
 
     # Training the ancestor afresh does not make the backbone forget.
     experiments = {"all": experiment(leave_out=UNSEEN, train={"epochs": 1})}
     train(write_params(root, experiments=experiments), "all")
     with pytest.raises(InputError, match=r"an earlier all, .* `pointflow train backbone`"):
+        train(project, "zero")
+
+    # Nor does starting from a copy of its folder.
+    backbone = experiment(leave_out=UNSEEN, train={"epochs": 0}) | {"start_from": "theirs"}
+    project = write_params(root, experiments={"backbone": backbone}, followups={"zero": FOLLOWUP})
+    train(project, "backbone")
+    with pytest.raises(InputError, match="theirs has trained on `chair`"):
         train(project, "zero")
 
 
