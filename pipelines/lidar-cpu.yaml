@@ -34,6 +34,8 @@ experiments:
       depths: [0, 2, 2, 2]
       drop_path: 0.1
 
+  # It learns much better with its authors' `groups: [{match: "*.blocks.*", lr_scale: 0.1}]` under
+  # `train`. That is left out so that all five have one recipe.
   point-transformer-v3:
     <<: *recipe
     model:
