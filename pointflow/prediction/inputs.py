@@ -7,12 +7,13 @@ from pathlib import Path
 from pointflow.data import formats
 from pointflow.data.datasets.folders import walk
 from pointflow.data.frames.reading import find_frames
+from pointflow.data.inspection.pictures import IMAGE_SUFFIXES
 from pointflow.errors import InputError
 
 _SUFFIXES = {
     "clouds": formats.SUFFIXES,
     "frames": formats.SUFFIXES,  # where a folder has no frames
-    "images": {".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".ppm"},
+    "images": IMAGE_SUFFIXES,
 }
 
 
