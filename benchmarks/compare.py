@@ -41,7 +41,7 @@ def _write_project(root: Path, count: int, seeds: int, datasets: int) -> None:
         settings = {"dataset": f"site-{number % datasets}", "train": {"lr": (1 + number) / 1e4}}
         scores = dict(enumerate(random.normal(random.uniform(0.4, 0.8), 0.01, seeds).tolist()))
         folder = root / "runs" / f"trial-{number}"
-        exhibits.write(invent(folder, scores, classes, random.uniform(1e4, 1e6), **settings))
+        invent(folder, scores, classes, random.uniform(1e4, 1e6), exhibits, **settings)
         experiments[folder.name] = settings | {"model": "pointnet", "seeds": seeds}
     sites = {f"site-{number}": {"format": "scans", "path": "raw"} for number in range(datasets)}
     write_json(root / "params.yaml", {"datasets": sites, "experiments": experiments})

@@ -11,7 +11,7 @@ import numpy as np
 from pointflow.config.tasks import parse_experiment
 from pointflow.records import Costs, Epoch, Exhibits, ModelCard, Results, Run, SeedScores
 from pointflow.report.exhibits import exhibits
-from pointflow.storage import write_file
+from pointflow.storage import file_digest, write_file
 from pointflow.tasks.examples import SHOWN_SCENES, scan_example
 from pointflow.tasks.figures import Bars, Confusion, Tradeoff
 
@@ -21,19 +21,26 @@ def invent(
     scores: Mapping[int, float],
     classes: Sequence[str] = ("bed", "chair"),
     speed: float = 100,
+    shown: Exhibits | None = None,
     **settings: Any,
 ) -> Path:
     """Writes a model folder with no real weights, and results with these `scores` by seed."""
     given = {"dataset": "site", "task": "segmentation", "model": "pointnet", "seeds": [*scores]}
     experiment = parse_experiment(given | settings, folder.name)
     runs = [_run(folder, seed, score, experiment.train.epochs) for seed, score in scores.items()]
+    provenance = {"data_hash": "0" * 64, "source_hash": "0" * 64}
+    if experiment.parent:
+        parent = ModelCard.read(folder.with_name(experiment.parent) / "model")
+        provenance["parent_hash"] = parent.digest
+    if shown:
+        shown.write(folder)
     ModelCard(
         name=folder.name,
         settings=experiment.resolved("evaluate", "workers"),
         facts={"classes": list(classes)},
         generated=True,
         parameters=1000,
-        provenance={"data_hash": "0" * 64, "source_hash": "0" * 64},
+        provenance=provenance,
         runs=runs,
     ).write(folder / "model")
     seeds = [
@@ -53,6 +60,7 @@ def invent(
         mean=seeds[0].metrics | {"miou": fmean(scores.values())},
         deviation={"miou": stdev(scores.values())} if len(scores) > 1 else {},
         settings=experiment.evaluate.resolved(),
+        exhibits_sha256=file_digest(folder / Exhibits.file_name) if shown else "",
         costs=Costs(
             parameters=1000,
             train_seconds=10,

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel
 
 from pointflow.errors import InputError
-from pointflow.storage import write_json
+from pointflow.storage import json_digest, write_json
 
 Facts = dict[str, Any]
 Metrics = dict[str, float]
@@ -113,6 +113,11 @@ class ModelCard(Document):
     def data_caption(self) -> str:
         return self.settings["dataset"] + (" (generated data)" if self.generated else "")
 
+    @property
+    def digest(self) -> str:
+        """Of its weights. A model that starts from them records it as `parent_hash`."""
+        return json_digest([run.weights_sha256 for run in self.runs])
+
     def curve(self, metric: str) -> dict[int, float]:
         """A metric by epoch, as the mean over seeds."""
         values = defaultdict(list)
@@ -161,6 +166,8 @@ class Results(Document):
     scored: str = ""  # what was counted
     settings: dict[str, Any] = {}  # the `evaluate` ones, which the model's card lacks
     benchmark: str | None = None  # whose published scores are of the same data and protocol
+    per_class: dict[str, Metrics] = {}  # of all folds together, if the runs are folds
+    exhibits_sha256: str = ""  # an old dvc.yaml does not check that file out with this one
 
 
 class Exhibits(Document):

@@ -8,7 +8,7 @@ from pointflow.report.wording import metric_name
 
 _SMALL_GAP = 0.005  # counts as a tie, however well the seeds agree
 _UNKNOWN_SPREAD = 0.01  # assumed of a single seed
-_CLEAR_GAP = 0.05  # needs no caution about seeds
+_CLEAR_GAP = 0.05  # is no tie, however widely the seeds differ, and needs no caution about them
 _USABLE = 0.7  # of the best score, for a faster model to be worth naming
 _MUCH_FASTER = 1.5  # less could be the noise of a timing
 
@@ -25,8 +25,8 @@ def advise(board: Leaderboard) -> Advice:
     metric = metric_name(board.headline)
 
     def ties(other: Group) -> bool:
-        spreads = (each.deviation.get(board.headline, _UNKNOWN_SPREAD) for each in (best, other))
-        return best.score - other.score <= max(_SMALL_GAP, *spreads)
+        spread = max(_spread(each, board.headline) for each in (best, other))
+        return best.score - other.score <= min(max(_SMALL_GAP, spread), _CLEAR_GAP)
 
     def gap(other: Group) -> str:
         return f"{100 * (best.score - other.score):.1f} points"
@@ -50,6 +50,11 @@ def advise(board: Leaderboard) -> Advice:
     return Advice(best, reason, _cautions(board, best, second))
 
 
+def _spread(group: Group, metric: str) -> float:
+    """A single training may have a deviation too, but only that of its repeated tests."""
+    return max(group.deviation.get(metric, 0), _UNKNOWN_SPREAD if group.repetitions == 1 else 0)
+
+
 def _gain(group: Group, over: Group) -> float:
     """In speed, or 0 where the two were not timed on the same hardware."""
     ours, theirs = group.costs, over.costs
@@ -59,7 +64,7 @@ def _gain(group: Group, over: Group) -> float:
 
 
 def _cautions(board: Leaderboard, one: Group, other: Group) -> list[str]:
-    unsure = abs(one.score - other.score) < _CLEAR_GAP and 1 in (len(one.runs), len(other.runs))
+    unsure = abs(one.score - other.score) < _CLEAR_GAP and 1 in (one.repetitions, other.repetitions)
     cautions = {
         "With one seed, a small gap may be chance: train more seeds to tell.": unsure,
         "Not all rows were scored by the same protocol.": len(board.protocols) > 1,

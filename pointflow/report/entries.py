@@ -14,6 +14,7 @@ from pointflow.records import Costs, Metrics, ModelCard, Results, Run
 from pointflow.storage import json_digest
 
 _SEEDS = ("seeds", "train.seed")
+_ORIGINS = ("from", "start_from")
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,16 @@ class Entry:
         """By dotted key, and without the seeds."""
         flat = _flatten(self.card.settings | {"evaluate": self.results.settings})
         return {key: value for key, value in flat if key not in _SEEDS}
+
+    @property
+    def has_folds(self) -> bool:
+        """Whether its runs each tested on a part of the data, and make one score together."""
+        return bool(self.card.settings.get("cross_validate"))
+
+    @property
+    def class_scores(self) -> list[dict[str, Metrics]]:
+        results = self.results
+        return [results.per_class] if results.per_class else [s.per_class for s in results.seeds]
 
     @property
     def measurements(self) -> list[Metrics]:
@@ -70,6 +81,15 @@ class Group:
     @property
     def runs(self) -> list[Run]:
         return [run for entry in self.entries for run in entry.card.runs]
+
+    @property
+    def repetitions(self) -> int:
+        """How many separate trainings its score is the mean of."""
+        return len(self.entries if self.first.has_folds else self.runs)
+
+    @property
+    def training_hardware(self) -> str:
+        return "; ".join(dict.fromkeys(run.hardware for run in self.runs if run.hardware))
 
     @property
     def protocol(self) -> str:
@@ -119,7 +139,7 @@ class Group:
     @cached_property
     def per_class(self) -> Metrics:
         """Each class's main metric."""
-        seeds = [seed.per_class for entry in self.entries for seed in entry.results.seeds]
+        seeds = [seed for entry in self.entries for seed in entry.class_scores]
         main = [{name: next(iter(each.values())) for name, each in seed.items()} for seed in seeds]
         return {name: fmean(values) for name, values in _collect(main).items()}
 
@@ -163,12 +183,14 @@ def _seeds(entry: Entry) -> set[int]:
 
 def _recipe(entry: Entry, named: Mapping[str, Entry]) -> str:
     """All that decides a result but the seed. A parent counts by its recipe, not by its name."""
-    settings, provenance = dict(entry.settings), entry.card.provenance
-    if parent := named.get(entry.card.settings.get("from") or ""):
-        others = {name: each for name, each in named.items() if each is not parent}
-        settings["from"] = _recipe(parent, others)
+    settings = {key: value for key, value in entry.settings.items() if key not in _ORIGINS}
+    provenance = entry.card.provenance
+    parent, start = named.get(entry.card.settings.get("from") or ""), provenance.get("parent_hash")
+    # A name or a path may stand for other weights than it did when this was trained.
+    if parent and parent.card.digest == start:
+        start = _recipe(parent, {name: each for name, each in named.items() if each is not parent})
     inputs = [provenance.get(key) for key in ("data_hash", "source_hash")]
-    return json_digest([settings, inputs, entry.card.facts.get("files")])
+    return json_digest([settings, start, inputs, entry.card.facts.get("files")])
 
 
 def _collect(records: Iterable[Metrics]) -> dict[str, list[float]]:

@@ -1,4 +1,4 @@
-"""Ranks the experiments that share their data, their task and their classes."""
+"""Ranks the experiments that were tested on the same samples, for the same task and classes."""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -46,8 +46,17 @@ class Leaderboard:
 
     @property
     def problem(self) -> str:
-        task, classes = self.card.settings["task"], len(self.card.facts["classes"])
-        return f"{task}, {classes} classes" + (f", data {self.version}" if self.version else "")
+        settings, facts = self.card.settings, self.card.facts
+        unseen = facts["classes"][facts["seen"] :] if "seen" in facts else []
+        left_out = settings.get("leave_out")
+        parts = [
+            f"{settings['task']}, {len(facts['classes'])} classes",
+            left_out and f"without {wording.listing(left_out, 3)}",
+            unseen and f"unseen: {wording.listing(unseen, 3)}",
+            self.groups[0].first.has_folds and "cross-validated",
+            self.version and f"data {self.version}",
+        ]
+        return ", ".join(filter(None, parts))
 
     @property
     def title(self) -> str:
@@ -93,7 +102,7 @@ class Leaderboard:
     @property
     def hardware(self) -> dict[str, dict[str, list[str]]]:
         return {
-            "Trained on": self._rows_by(lambda group: group.runs[0].hardware),
+            "Trained on": self._rows_by(lambda group: group.training_hardware),
             "Timed on": self._rows_by(lambda group: group.costs and group.costs.hardware),
         }
 
@@ -129,7 +138,8 @@ def leaderboards(entries: Iterable[Entry]) -> list[Leaderboard]:
     boards = defaultdict(list)
     for group in group_by_seed(entries):
         card = group.first.card
-        problem = card.settings["dataset"], card.settings["task"], *card.facts["classes"]
+        tested = group.first.has_folds, card.facts.get("seen"), *card.facts["classes"]
+        problem = card.settings["dataset"], card.settings["task"], tested
         boards[problem, card.provenance.get("data_hash", "")].append(group)
     versions = Counter(problem for problem, _ in boards)
     return [

@@ -1,7 +1,6 @@
 """The report: one HTML file that needs nothing else."""
 
 from base64 import b64encode
-from collections.abc import Iterable
 from itertools import zip_longest
 from pathlib import Path
 from statistics import fmean
@@ -11,10 +10,11 @@ from pointflow.report import wording
 from pointflow.report.advice import advise
 from pointflow.report.charts import LEADERS, charts, plotting_library
 from pointflow.report.curves import CURVE_NAMES
-from pointflow.report.entries import Group
+from pointflow.report.entries import Entry, Group
 from pointflow.report.leaderboards import Leaderboard
 from pointflow.report.packing import Packed
 from pointflow.report.viewer import render
+from pointflow.storage import file_digest
 
 # Plotly takes 5 MB. The exhibits have what the tables leave, which grow only slowly with the rows.
 PAGE_BYTES = 20_000_000
@@ -52,7 +52,7 @@ def _exhibits(boards: list[Leaderboard], room: float) -> dict[Group, Packed]:
     ranked = zip_longest(*([advise(board).choice, *board.groups] for board in boards))
     found = {}
     for group in dict.fromkeys(group for rank in ranked for group in rank if group):
-        files = _files(group.first.folder)
+        files = _files(group.first)
         # Base64 adds a third to an SVG.
         size = sum(each.stat().st_size * (1.4 if each.suffix == ".svg" else 1) for each in files)
         if files and size <= room:
@@ -61,14 +61,16 @@ def _exhibits(boards: list[Leaderboard], room: float) -> dict[Group, Packed]:
     return found
 
 
-def _files(folder: Path) -> list[Path]:
-    """Results from before there were exhibits have their drawn figures."""
-    if (exhibits := folder / Exhibits.file_name).exists():
+def _files(entry: Entry) -> list[Path]:
+    """Its exhibits, or its drawn figures if it has none or they are another evaluation's."""
+    exhibits = entry.folder / Exhibits.file_name
+    if exhibits.exists() and file_digest(exhibits) == entry.results.exhibits_sha256:
         return [exhibits]
-    return [each for each in sorted(folder.glob("figures/*.svg")) if each.stem not in CURVE_NAMES]
+    drawn = sorted(entry.folder.glob("figures/*.svg"))
+    return [each for each in drawn if each.stem not in CURVE_NAMES]
 
 
-def _read(folder: Path, files: Iterable[Path]) -> Exhibits:
+def _read(folder: Path, files: list[Path]) -> Exhibits:
     drawn = [
         {"kind": "svg", "name": each.stem, "data": b64encode(each.read_bytes()).decode()}
         for each in files

@@ -95,7 +95,8 @@ def _table(names: list[str], columns: list[Column]) -> tuple[list[str], list[lis
 
 def _naming(board: Leaderboard, experiment: str) -> dict[str, Any]:
     named = {key: board.card.settings[key] for key in ("dataset", "task")}
-    return named | {"experiment": experiment, "generated_data": board.card.generated}
+    named |= {"leaderboard": board.problem, "experiment": experiment}
+    return named | {"generated_data": board.card.generated}
 
 
 def _csv(lines: list[dict[str, Any]]) -> str:

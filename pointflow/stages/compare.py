@@ -54,5 +54,5 @@ def _show(board: Leaderboard) -> None:
     ]
     notes += [line for each in board.references for line in summaries.describe(each)]
     wrapper = TextWrapper(console.width, "  ", "    ", break_on_hyphens=False)
-    for note in [*notes, f"Use {advice.choice.label}. {advice.reason}"]:
+    for note in [*notes, f"Use {advice.choice.label}. {advice.reason}", *advice.cautions]:
         say(wrapper.fill(note))

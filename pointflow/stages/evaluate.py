@@ -9,14 +9,14 @@ from pointflow.config.experiments import Experiment
 from pointflow.config.project import Project
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
-from pointflow.records import THROUGHPUT, Costs, ModelCard, Results, SeedScores
+from pointflow.records import THROUGHPUT, Costs, Exhibits, ModelCard, Results, SeedScores
 from pointflow.report.curves import curves_table, learning_curves
 from pointflow.report.drawing import draw
 from pointflow.report.exhibits import exhibits
 from pointflow.runtime.launch import launch, team_size
 from pointflow.runtime.mlflow_mirror import Mirror
 from pointflow.stages.display import progress_bar, say
-from pointflow.storage import whole_folder, write_file, write_json
+from pointflow.storage import file_digest, whole_folder, write_file, write_json
 from pointflow.tasks.figures import Figure
 from pointflow.tasks.published import find_benchmark
 from pointflow.tasks.task import Tally, Task, merge
@@ -58,6 +58,7 @@ def evaluate(project: Project, name: str) -> None:
     figures = task.figures(pooled)
     _write_figures(folder / "figures", {**figures, **learning_curves(card, task.headline)}, card)
     exhibits(figures.values(), task.examples(tallies[0], shards)).write(folder)
+    results.exhibits_sha256 = file_digest(folder / Exhibits.file_name)
     write_file(folder / "curves.csv", curves_table(card))
     results.write(folder)
     described = {"protocol": results.protocol, "generated_data": card.generated}
@@ -95,6 +96,7 @@ def _results(task: Task, card: ModelCard, tallies: list[Tally], pooled: Tally) -
         best={metric: max(values[metric]) for metric in repeated if len(seeds) > 1},
         scored=task.scored(pooled if task.pools_runs else tallies[0]),
         settings=task.experiment.evaluate.resolved(),
+        per_class=task.per_class(pooled) if task.pools_runs else {},
     )
 
 

@@ -24,6 +24,17 @@ def test_only_models_of_the_same_classes_and_data_are_ranked_together(add):
     assert leaderboards(entries)[2].title.endswith("3 classes, data 1234abcd")
 
 
+def test_scores_of_different_test_samples_are_not_ranked_together(add):
+    folds = add("folds", {0: 0.9, 1: 0.8}, cross_validate=True)
+    zero_shot = [add(name, {0: 0.5}, "abcd") for name in ("two unseen", "one unseen")]
+    for entry, seen in zip(zero_shot, (2, 3), strict=True):
+        entry.card.facts["seen"] = seen
+    entries = [folds, add("area", {0: 0.6}), *zero_shot]
+    assert ranked(*entries) == [["folds"], ["area"], ["two unseen"], ["one unseen"]]
+    problems = [board.problem.partition("classes")[2] for board in leaderboards(entries)]
+    assert problems == [", cross-validated", "", ", unseen: c, d", ", unseen: d"]
+
+
 def test_experiments_that_differ_only_in_seed_share_a_row(add):
     [board] = leaderboards([add("a", {0: 0.5, 1: 0.6}, speed=100), add("b", {7: 1.0}, speed=200)])
     [group] = board.groups
@@ -49,6 +60,15 @@ def test_followups_are_grouped_if_their_parents_are(add):
     assert ranked(*parents, *tuned) == [["a2 + b2", "c2", "a + b", "c"]]
 
 
+def test_runs_that_started_from_different_weights_are_not_grouped(add):
+    parent = add("parent", {0: 0.1})
+    for origin in ({"from": "parent"}, {"start_from": "elsewhere/model"}):
+        tuned = [add(name, {seed: 0.9 - seed / 9}, **origin) for seed, name in enumerate("abc")]
+        for entry, start in zip(tuned, [parent.card.digest] * 2 + ["earlier"], strict=True):
+            entry.card.provenance["parent_hash"] = start
+        assert ranked(parent, *tuned) == [["a + b", "c", "parent"]]
+
+
 def test_only_the_settings_that_differ_are_listed(add):
     momentum = {"norm_momentum": {"start": 0.5}}
     [board] = leaderboards([add("a", {0: 0.6}), add("b", {1: 0.5}, train=momentum | {"lr": 0.5})])
@@ -65,6 +85,7 @@ def test_only_the_settings_that_differ_are_listed(add):
         ({0: 0.795}, 300, "a GPU", "best"),
         ({0: 0.77}, 300, "none", "best"),
         ({0: 0.74, 1: 0.80}, 300, "none", "quick"),
+        ({0: 0.20, 1: 0.80}, 300, "none", "best"),  # a seed that diverged makes no tie
     ],
 )
 def test_a_faster_model_is_advised_only_if_it_ties(add, scores, speed, hardware, choice):
@@ -72,6 +93,13 @@ def test_a_faster_model_is_advised_only_if_it_ties(add, scores, speed, hardware,
     quick.results.costs.hardware = hardware
     [board] = leaderboards([add("best", {0: 0.8}), quick])
     assert advise(board).choice.name == choice
+
+
+def test_repeated_tests_of_one_training_do_not_pass_for_seeds(add):
+    best, quick = add("best", {0: 0.8}), add("quick", {0: 0.792}, speed=300, train={"lr": 0.5})
+    best.results.deviation = quick.results.deviation = {"miou": 0.001}
+    advice = advise(leaderboards([best, quick])[0])
+    assert advice.choice.name == "quick" and advice.cautions[0].startswith("With one seed")
 
 
 def test_results_from_before_costs_were_recorded_still_compare(add):

@@ -14,7 +14,7 @@ def test_a_page_takes_the_best_rows_exhibits_until_it_is_full(tmp_path, monkeypa
     exhibits, entries = invented_exhibits(["a", "b"], 10_000), []  # 0.24 MB each
     for number in range(12):
         dataset = {"dataset": "other"} if number == 0 else {}
-        exhibits.write(folder := invent(tmp_path / f"e{number}", {0: number / 20}, **dataset))
+        folder = invent(tmp_path / f"e{number}", {0: number / 20}, shown=exhibits, **dataset)
         entries.append(Entry.read(folder))
     monkeypatch.setattr(page, "plotting_library", str)
     monkeypatch.setattr(page, "PAGE_BYTES", 1_200_000)
@@ -22,6 +22,14 @@ def test_a_page_takes_the_best_rows_exhibits_until_it_is_full(tmp_path, monkeypa
     assert 900_000 < len(html) < 1_200_000
     shown = [number for number in range(12) if f">e{number}</option>" in html]
     assert shown == [0, 9, 10, 11] and html.count("<tr data-experiment") == 12
+
+
+def test_exhibits_that_another_evaluation_left_are_not_shown(tmp_path):
+    folder = invent(tmp_path / "a", {0: 0.5}, shown=invented_exhibits(["own", "b"], 9))
+    assert '"name": "own"' in page.render_page(leaderboards([Entry.read(folder)]))
+    invented_exhibits(["stale", "b"], 9).write(folder)
+    html = page.render_page(leaderboards([Entry.read(folder)]))
+    assert '"name": "stale"' not in html and html.count('"kind": "svg"') == 3
 
 
 def test_a_published_score_shows_only_with_a_result_of_its_benchmark(tmp_path):
@@ -35,8 +43,7 @@ def test_a_published_score_shows_only_with_a_result_of_its_benchmark(tmp_path):
 
 @pytest.mark.slow
 def test_the_report_works_offline_and_without_webgl_and_names_stay_text(tmp_path):
-    new = invent(tmp_path / "<i>new", {0: 0.8, 1: 0.9}, NAMES)
-    invented_exhibits(NAMES, 500).write(new)
+    new = invent(tmp_path / "<i>new", {0: 0.8, 1: 0.9}, NAMES, shown=invented_exhibits(NAMES, 500))
     old = invent(tmp_path / "old", {0: 0.5}, NAMES, speed=900, train={"lr": 0.5})
     html = page.render_page(leaderboards(map(Entry.read, [old, new])))
     (tmp_path / "index.html").write_bytes(html.encode())

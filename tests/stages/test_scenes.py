@@ -11,6 +11,7 @@ import pointflow
 from pointflow.data.formats import Cloud
 from pointflow.errors import InputError
 from pointflow.records import Results
+from pointflow.report.entries import Entry, group_by_seed
 from pointflow.stages.evaluate import evaluate
 from pointflow.stages.generate import generate
 from pointflow.stages.ingest import ingest
@@ -52,6 +53,8 @@ def test_six_folds_pool_every_point_before_dividing(root):
     classes = [each for fold in results.seeds for each in fold.per_class.values()]
     hits = sum(each.get("accuracy", 0) * each["points"] for each in classes)
     assert results.mean["accuracy"] == pytest.approx(hits / sum(each["points"] for each in classes))
+    [row] = group_by_seed([Entry.read(root / "runs/a")])
+    assert np.mean([*row.per_class.values()]) == pytest.approx(row.score)
     assert "6 folds pooled" in results.protocol and "miou" not in results.deviation
     assert "<image" in (root / "runs/a/figures/prediction.svg").read_text()
     assert all("per_class/01 floor" in each.data.metrics for each in mlflow_runs(project)[1])

@@ -10,7 +10,6 @@ from pointflow.data.shards import Shards
 from pointflow.data.word_vectors import class_vectors
 from pointflow.errors import InputError
 from pointflow.records import Facts, ModelCard
-from pointflow.storage import json_digest
 from pointflow.tasks.classification import find_classes, rows_of
 
 _FEWEST_TO_FOLD = 4  # two to hold out, and two to train on
@@ -84,15 +83,14 @@ def _lineage(project: Project, name: str) -> Iterator[ModelCard]:
     yield card
     while parent := card.settings["from"]:
         child, card = card, ModelCard.read(project.model(parent))
-        if (
-            json_digest([run.weights_sha256 for run in card.runs])
-            != child.provenance["parent_hash"]
-        ):
+        if card.digest != child.provenance["parent_hash"]:
             raise InputError(
                 f"{child.name} started from an earlier {parent}, whose classes are no longer "
                 f"known. Run `pointflow train {child.name}`."
             )
         yield card
+    if folder := card.settings.get("start_from"):
+        yield ModelCard.read(project.root / folder).model_copy(update={"name": folder})
 
 
 def _check_shapes(seen_shards: Shards, seen: list[str], shards: Shards, unseen: list[str]) -> None:
