@@ -28,7 +28,7 @@ def no_outside_store(monkeypatch):
 
 @pytest.fixture(scope="session")
 def ingested(tmp_path_factory):
-    from pointflow.runtime.mlflow_mirror import Mirror
+    from pointflow.runtime.tracking.mirror import Mirror
     from pointflow.stages.generate import generate
     from pointflow.stages.ingest import ingest
     from tests.projects import write_params

@@ -11,7 +11,7 @@ from pathlib import Path
 from ruamel.yaml import YAML
 
 from pointflow.config.project import Project
-from pointflow.runtime.mlflow_store import find_store
+from pointflow.runtime.tracking.store import find_store
 
 REPOSITORY = Path(__file__).parent.parent
 

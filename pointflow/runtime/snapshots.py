@@ -21,7 +21,7 @@ from pointflow.config.sources import source_files
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import ModelCard
-from pointflow.runtime.mlflow_store import snapshot_path
+from pointflow.runtime.tracking.store import snapshot_path
 from pointflow.storage import file_digest, json_digest, without_credentials, write_file
 
 Files = dict[str, bytes]  # by their paths in a project

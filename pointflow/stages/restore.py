@@ -14,15 +14,15 @@ from pointflow.config.plans import train_plan
 from pointflow.config.project import Project
 from pointflow.errors import InputError
 from pointflow.records import ModelCard
-from pointflow.runtime.mlflow_courier import Courier
-from pointflow.runtime.mlflow_store import find_store
 from pointflow.runtime.snapshots import INPUTS, Files, as_yaml, code_files, input_digest
+from pointflow.runtime.tracking.courier import Courier
+from pointflow.runtime.tracking.store import find_store
 from pointflow.runtime.versions import check_out_commit, check_out_data
 from pointflow.stages.display import say
 from pointflow.storage import whole_folder, write_file
 
 if TYPE_CHECKING:
-    from pointflow.runtime.mlflow_lookup import LoggedRun
+    from pointflow.runtime.tracking.lookup import LoggedRun
 
 Inputs = dict[str, str | None]  # hashes, by path
 
@@ -31,7 +31,7 @@ def restore(project: Project, run: str, folder: Path) -> None:
     if folder.exists() and (folder.is_file() or any(folder.iterdir())):
         raise InputError(f"{folder} exists already. Choose a new folder.")
     with Courier(store := find_store(project)):  # the run may still be waiting in the outbox
-        from pointflow.runtime.mlflow_lookup import LoggedRun
+        from pointflow.runtime.tracking.lookup import LoggedRun
     logged = LoggedRun(store, run)
     say(f"Restoring {logged.name} ({logged.id})")
     with whole_folder(folder.resolve()) as partial, TemporaryDirectory() as scratch:

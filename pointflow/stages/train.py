@@ -8,8 +8,8 @@ from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import ModelCard, Run
 from pointflow.runtime.launch import launch, team_size
-from pointflow.runtime.mlflow_mirror import Mirror
 from pointflow.runtime.snapshots import provenance
+from pointflow.runtime.tracking.mirror import Mirror
 from pointflow.stages.display import progress_bar, say
 from pointflow.storage import json_digest
 from pointflow.tasks.task import Task

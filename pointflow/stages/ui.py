@@ -4,8 +4,8 @@ import webbrowser
 
 from pointflow.config.project import Project
 from pointflow.errors import InputError
-from pointflow.runtime.mlflow_courier import Courier
-from pointflow.runtime.mlflow_store import dashboard, find_store
+from pointflow.runtime.tracking.courier import Courier
+from pointflow.runtime.tracking.store import dashboard, find_store
 from pointflow.stages.display import say
 
 # MLflow otherwise opens on its pages for language models, which show no training runs.

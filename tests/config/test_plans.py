@@ -64,7 +64,7 @@ def test_a_source_edit_reaches_only_the_stages_that_use_it(planner):
         "report/viewer.js": {"compare"},
         "report/page.py": {"compare"},
         "report/drawing.py": stages("evaluate"),
-        "runtime/mlflow_mirror.py": set(),
+        "runtime/tracking/mirror.py": set(),
         "stages/display.py": set(),
         "cli.py": set(),
     }

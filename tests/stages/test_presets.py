@@ -13,7 +13,7 @@ from pointflow.data.demo.meshes import write_meshes
 from pointflow.data.shards import Shards
 from pointflow.errors import InputError
 from pointflow.records import Results
-from pointflow.runtime.mlflow_mirror import Mirror
+from pointflow.runtime.tracking.mirror import Mirror
 from pointflow.stages.evaluate import evaluate
 from pointflow.stages.ingest import ingest
 from pointflow.stages.init import init

@@ -14,7 +14,7 @@ from pointflow.config.components import users_classes
 from pointflow.errors import InputError
 from pointflow.prediction.documents import to_document
 from pointflow.records import ModelCard
-from pointflow.runtime.mlflow_requests import FORMS
+from pointflow.runtime.tracking.payloads import FORMS
 
 # In the environment and not in the model's own files, or a model could allow itself.
 ALLOW = "POINTFLOW_ALLOW"

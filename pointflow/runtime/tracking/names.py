@@ -8,7 +8,7 @@ from typing import Any
 from mlflow.entities import Dataset, DatasetInput, InputTag, Metric
 
 from pointflow.records import Metrics, ModelCard, Results
-from pointflow.runtime.mlflow_outbox import Update, now_ms
+from pointflow.runtime.tracking.outbox import Update, now_ms
 from pointflow.storage import without_credentials
 
 Tags = dict[str, str]

@@ -102,7 +102,7 @@ def dashboard(store: Store, port: int, log: Path) -> Iterator[subprocess.Popen[s
     """Serves the store on loopback, and enters once the server answers."""
     if _is_listening(port):
         raise InputError(f"Port {port} is in use. Choose another with --port.")
-    command = [sys.executable, "-m", "pointflow.runtime.mlflow_server", str(port)]
+    command = [sys.executable, "-m", "pointflow.runtime.tracking.server", str(port)]
     command.append(store.artifacts or "")
     # In the environment, since the URI may hold a password and a command line is public.
     environment = os.environ | {"MLFLOW_TRACKING_URI": store.uri, "MLFLOW_LOGGING_LEVEL": "ERROR"}

@@ -12,7 +12,7 @@ from mlflow.server import app as pages
 from mlflow.server.fastapi_app import app
 from mlflow.server.handlers import initialize_backend_stores
 
-from pointflow.runtime.mlflow_views import first_settings
+from pointflow.runtime.tracking.views import first_settings
 
 # The page asks for these, and logs an error unless it gets at least an empty answer.
 _NOT_OFFERED = (

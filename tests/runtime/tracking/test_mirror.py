@@ -15,10 +15,10 @@ import pytest
 
 from pointflow.config.project import Project
 from pointflow.records import ModelCard
-from pointflow.runtime import mlflow_courier
-from pointflow.runtime.mlflow_mirror import Mirror
-from pointflow.runtime.mlflow_outbox import Outbox, Update
-from pointflow.runtime.mlflow_store import Store, dashboard, find_store
+from pointflow.runtime.tracking import courier
+from pointflow.runtime.tracking.mirror import Mirror
+from pointflow.runtime.tracking.outbox import Outbox, Update
+from pointflow.runtime.tracking.store import Store, dashboard, find_store
 from pointflow.stages.compare import compare
 from pointflow.stages.evaluate import evaluate
 from pointflow.stages.train import train
@@ -115,7 +115,7 @@ def test_a_moved_project_takes_its_artifacts_along(root):
 
 
 def test_a_silent_server_loses_no_run_and_learns_no_password(root, monkeypatch, capfd):
-    monkeypatch.setattr(mlflow_courier, "ANSWER_WAIT", 0.1)
+    monkeypatch.setattr(courier, "ANSWER_WAIT", 0.1)
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "hidden-token")
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "hidden-key")
     curves = {}
@@ -231,8 +231,8 @@ def test_a_server_that_hangs_and_comes_back_gets_every_epoch_once(root, monkeypa
 
     store = find_store(direct := write_params(root))
     monkeypatch.setattr(loop.Loop, "_end_epoch", end_epoch)
-    monkeypatch.setattr(mlflow_courier, "RETRY", 0.1)
-    monkeypatch.setattr(mlflow_courier, "ANSWER_WAIT", 60)
+    monkeypatch.setattr(courier, "RETRY", 0.1)
+    monkeypatch.setattr(courier, "ANSWER_WAIT", 60)
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_TIMEOUT", "5")
     with unsteady_server(store) as relay:
         uri = f"http://127.0.0.1:{relay.server_address[1]}"

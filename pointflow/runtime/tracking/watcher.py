@@ -26,8 +26,8 @@ def watched(uri: str, folder: Path) -> Iterator[None]:
 
 def _watch(folder: Path) -> None:
     sys.stdin.read()  # ends when the other end's process does
-    from pointflow.runtime.mlflow_courier import Courier
-    from pointflow.runtime.mlflow_store import Store
+    from pointflow.runtime.tracking.courier import Courier
+    from pointflow.runtime.tracking.store import Store
 
     with Courier(Store(os.environ["MLFLOW_TRACKING_URI"], folder)):
         pass

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 from filelock import FileLock
 
-from pointflow.runtime.mlflow_outbox import Outbox, Update
-from pointflow.runtime.mlflow_store import Store
+from pointflow.runtime.tracking.outbox import Outbox, Update
+from pointflow.runtime.tracking.store import Store
 
 if TYPE_CHECKING:
-    from pointflow.runtime.mlflow_writer import Writer
+    from pointflow.runtime.tracking.writer import Writer
 
 # All in seconds.
 PAUSE = 1.0
@@ -43,7 +43,7 @@ class Courier:
     def __enter__(self) -> Self:
         # Here, since importing MLflow on one thread and torch or Ray on another can deadlock.
         with self._forgiving():
-            import_module("pointflow.runtime.mlflow_writer")
+            import_module("pointflow.runtime.tracking.writer")
             if self.store.is_file:
                 self._connect()
         self._thread.start()
@@ -130,7 +130,7 @@ class Courier:
         return writer
 
     def _connect(self) -> "Writer":
-        from pointflow.runtime.mlflow_writer import Writer
+        from pointflow.runtime.tracking.writer import Writer
 
         self._writer = self._writer or Writer(self.store)
         return self._writer

@@ -17,13 +17,13 @@ from mlflow.exceptions import MlflowException
 
 from pointflow.errors import InputError
 from pointflow.records import ModelCard, Results
-from pointflow.runtime import mlflow_names as names
-from pointflow.runtime.mlflow_flavour import write_flavour
-from pointflow.runtime.mlflow_names import Tags
-from pointflow.runtime.mlflow_outbox import Update
-from pointflow.runtime.mlflow_sqlite import Database
-from pointflow.runtime.mlflow_store import DATABASE, Store
-from pointflow.runtime.mlflow_views import leaderboard
+from pointflow.runtime.tracking import names
+from pointflow.runtime.tracking.flavour import write_flavour
+from pointflow.runtime.tracking.names import Tags
+from pointflow.runtime.tracking.outbox import Update
+from pointflow.runtime.tracking.sqlite import Database
+from pointflow.runtime.tracking.store import DATABASE, Store
+from pointflow.runtime.tracking.views import leaderboard
 from pointflow.storage import file_digest, json_digest
 
 REPORTS = "Comparison reports"  # no dataset's name has a space

@@ -7,10 +7,10 @@ from mlflow.pyfunc import add_to_model
 from mlflow.types.schema import AnyType, ColSpec, Schema
 
 from pointflow.records import ModelCard
-from pointflow.runtime.mlflow_requests import FORMS
+from pointflow.runtime.tracking.payloads import FORMS
 
 # Logged models name it, so it cannot move.
-_LOADER = "pointflow.runtime.mlflow_model"
+_LOADER = "pointflow.runtime.tracking.pyfunc"
 
 
 def write_flavour(folder: Path, card: ModelCard, run_id: str, model_id: str) -> None:

@@ -8,11 +8,11 @@ from typing import Any, Self
 
 from pointflow.config.project import Project
 from pointflow.records import ModelCard, Results, Run
-from pointflow.runtime.mlflow_courier import Courier
-from pointflow.runtime.mlflow_outbox import Update, now_ms
-from pointflow.runtime.mlflow_store import find_store
-from pointflow.runtime.mlflow_system import Gauges, repeated
-from pointflow.runtime.mlflow_watcher import watched
+from pointflow.runtime.tracking.courier import Courier
+from pointflow.runtime.tracking.outbox import Update, now_ms
+from pointflow.runtime.tracking.store import find_store
+from pointflow.runtime.tracking.system import Gauges, repeated
+from pointflow.runtime.tracking.watcher import watched
 
 
 class Mirror:

@@ -9,8 +9,8 @@ from mlflow.exceptions import MlflowException
 from pointflow.config.settings import suggest
 from pointflow.errors import InputError
 from pointflow.records import ModelCard
-from pointflow.runtime.mlflow_store import Store
-from pointflow.runtime.mlflow_writer import SNAPSHOT_FOLDER, Writer
+from pointflow.runtime.tracking.store import Store
+from pointflow.runtime.tracking.writer import SNAPSHOT_FOLDER, Writer
 from pointflow.storage import file_digest
 
 _SHORTEST_ID = 6

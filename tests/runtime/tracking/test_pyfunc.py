@@ -18,8 +18,8 @@ from PIL import Image
 import pointflow
 from pointflow.errors import InputError
 from pointflow.prediction.documents import to_document
-from pointflow.runtime import mlflow_requests
-from pointflow.runtime.mlflow_store import find_store
+from pointflow.runtime.tracking import payloads
+from pointflow.runtime.tracking.store import find_store
 from pointflow.stages.generate import generate
 from pointflow.stages.ingest import ingest
 from pointflow.stages.train import train
@@ -196,8 +196,8 @@ def test_bad_requests_are_refused_by_name_and_open_no_path(trained, monkeypatch)
             ({"image": frame["colour"], "threshold": 2}, "from 0 to 1"),
         ],
     }
-    monkeypatch.setattr(mlflow_requests, "MOST_POINTS", 1000)
-    monkeypatch.setattr(mlflow_requests, "MOST_BYTES", 100_000)
+    monkeypatch.setattr(payloads, "MOST_POINTS", 1000)
+    monkeypatch.setattr(payloads, "MOST_BYTES", 100_000)
     for task, cases in refusals.items():
         model = trained.pyfunc(task)
         for request, message in cases:

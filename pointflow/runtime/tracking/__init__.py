@@ -1,0 +1,1 @@
+"""MLflow: the mirror of each run, the dashboard, and served models."""
