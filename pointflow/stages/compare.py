@@ -10,7 +10,7 @@ from pointflow.report.entries import Entry
 from pointflow.report.leaderboards import Leaderboard, leaderboards
 from pointflow.report.page import render_page
 from pointflow.report.wording import listing
-from pointflow.runtime.mlflow_mirror import Mirror
+from pointflow.runtime.tracking.mirror import Mirror
 from pointflow.stages.display import console, say, show_table
 from pointflow.storage import whole_folder
 

@@ -14,7 +14,7 @@ from pointflow.report.curves import curves_table, learning_curves
 from pointflow.report.drawing import draw
 from pointflow.report.exhibits import exhibits
 from pointflow.runtime.launch import launch, team_size
-from pointflow.runtime.mlflow_mirror import Mirror
+from pointflow.runtime.tracking.mirror import Mirror
 from pointflow.stages.display import progress_bar, say
 from pointflow.storage import file_digest, whole_folder, write_file, write_json
 from pointflow.tasks.figures import Figure
