@@ -95,8 +95,8 @@ def _remote(function: Callable[..., Any], share: Share, retries: int) -> Any:
     import ray
 
     # max_calls: a process that had a GPU would otherwise end with each task, and lose its model.
-    options = {"num_cpus": share.cpus, "num_gpus": share.gpus, "max_calls": 0}
-    return ray.remote(max_retries=retries, **options)(function)
+    remote = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_calls=0, max_retries=retries)
+    return remote(function)
 
 
 def _ahead(calls: Iterable[Any], costs: Sequence[float], workers: int, most: int) -> Iterator[Any]:

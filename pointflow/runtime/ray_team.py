@@ -77,11 +77,11 @@ class RayTeam:
                 if vigil.check(self.size) and time.monotonic() - busy_since > _QUIET_SECONDS:
                     tell("Waiting for other jobs to leave room on the cluster.")
                     busy_since = math.inf
-            actor = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_concurrency=2)(Worker)
-            environment = {"runtime_env": _ALL_GPUS_VISIBLE} if share.gpus else {}
+            actor: Any = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus)(Worker)
+            options = {"max_concurrency": 2, "runtime_env": _ALL_GPUS_VISIBLE if share.gpus else {}}
             for rank in range(self.size):
                 place = PlacementGroupSchedulingStrategy(group, rank)
-                workers.append(actor.options(scheduling_strategy=place, **environment).remote())
+                workers.append(actor.options(scheduling_strategy=place, **options).remote())
             yield workers
         finally:
             for worker in workers:
@@ -93,7 +93,8 @@ class RayTeam:
         return placement_group([{"CPU": self.share.cpus, **gpus}] * self.size, "PACK")
 
     def _attempt(self, job: Any) -> Any:
-        workers, self._poll = self._workers, None
+        workers = self._workers
+        self._poll: Any = None  # the leader's next events, once it works
         self._results([each.call.remote("take", job) for each in workers])
         if self.folder:  # With a file, nothing more listens.
             place = str(self.folder / uuid.uuid4().hex)
@@ -107,9 +108,8 @@ class RayTeam:
         with STOP.heeding():
             self._poll, self._stop_by = workers[0].poll.remote(False), math.inf
             try:
-                return self._results([each.call.remote("work", self.threads) for each in workers])[
-                    0
-                ]
+                work = [each.call.remote("work", self.threads) for each in workers]
+                return self._results(work)[0]
             finally:
                 for _ in range(2):  # the poll under way, and then one that began after the end
                     self._relay(seconds=_QUIET_SECONDS)
