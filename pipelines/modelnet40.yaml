@@ -77,7 +77,7 @@ experiments:
       validation: 0
     augment: {scale: [0.8, 1.25], shift: 0.1}
 
-  # Pointcept's recipe, but for the loss: that adds a Lovász term.
+  # Pointcept's recipe, without the Lovász term of its loss.
   point-transformer-v3:
     dataset: modelnet40-dense
     task: classification

@@ -12,7 +12,9 @@ datasets:
 
 experiments:
   # The variant behind the authors' released score. `attention: plain` is their other recipe.
-  # They also drop points, tilt, merge rooms in pairs, crop to 60%, and vote over scalings.
+  # They turn only half of the rooms, and also drop points, tilt, crop to 60% and merge rooms in
+  # pairs. They vote over five scalings and a flip, where this takes four turns. The normals here
+  # are estimated from the points, and face upwards.
   point-transformer-v3:
     dataset: s3dis-normals
     model: {name: point_transformer_v3, attention: relative}

@@ -11,7 +11,8 @@ datasets:
   scannet-normals: {format: scannet, path: data/raw/ScanNet, features: [colour, normal]}
 
 experiments:
-  # The authors also drop points, tilt, distort, merge scans in pairs, and vote over scalings.
+  # The authors turn only half of the scans, and also drop points, tilt, distort and merge scans in
+  # pairs. They vote over three scalings of each turn, and a flip.
   point-transformer-v3:
     dataset: scannet-normals
     model: {name: point_transformer_v3}

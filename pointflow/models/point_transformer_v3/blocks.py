@@ -13,6 +13,8 @@ from pointflow.models.point_transformer_v3.attention import find_attention
 from pointflow.models.point_transformer_v3.patches import Patches
 from pointflow.models.point_transformer_v3.voxels import Voxels
 
+_FIRST_STREAM = 2**16  # of DropPath. The head's dropouts count from 0.
+
 
 class SubmanifoldConv(nn.Module):
     def __init__(self, inputs: int, outputs: int, size: int, bias: bool = True) -> None:
@@ -41,9 +43,9 @@ class Block(nn.Module):
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(width), nn.Linear(width, hidden), nn.GELU(), nn.Linear(hidden, width)
         )
-        # Negative streams, since the head's dropout takes the others.
-        self.drop_attention = PointDropout(drop_path, -2 * number - 1, whole_rows=True)
-        self.drop_feed_forward = PointDropout(drop_path, -2 * number - 2, whole_rows=True)
+        stream = _FIRST_STREAM + 2 * number
+        self.drop_attention = PointDropout(drop_path, stream, whole_rows=True)
+        self.drop_feed_forward = PointDropout(drop_path, stream + 1, whole_rows=True)
 
     def forward(self, features: Tensor, voxels: Voxels, patches: Patches, seeds: Tensor) -> Tensor:
         """(N, C) -> (N, C)."""
