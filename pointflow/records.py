@@ -114,6 +114,11 @@ class ModelCard(Document):
         return self.settings["dataset"] + (" (generated data)" if self.generated else "")
 
     @property
+    def scored_classes(self) -> list[str]:
+        """All of them, but for zero-shot's seen ones."""
+        return self.facts["classes"][self.facts.get("seen") :]
+
+    @property
     def digest(self) -> str:
         """Of its weights. A model that starts from them records it as `parent_hash`."""
         return json_digest([run.weights_sha256 for run in self.runs])

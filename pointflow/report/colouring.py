@@ -8,6 +8,7 @@ from matplotlib.colors import to_hex
 
 from pointflow.data.formats import LABEL_FIELDS, Cloud
 from pointflow.data.scans.features import feature
+from pointflow.errors import InputError
 from pointflow.report.colours import NEUTRAL, class_colours
 from pointflow.report.packing import Paint
 
@@ -43,12 +44,10 @@ def varies(values: np.ndarray) -> bool:
     return bool((values != values[0]).any())
 
 
-def colour_by(name: str, values: np.ndarray, file: str) -> Colouring:
+def colour_by(name: str, values: np.ndarray) -> Colouring:
     if name == "colour" and values.ndim == 2:
-        if not values.any():
-            return _by_class(values[:, 0])
-        cloud = Cloud(values, {name: values})
-        return Colouring(Paint(feature(name, cloud, slice(None), values, file, {}, [])), [])
+        values = np.nan_to_num(values, posinf=0, neginf=0)
+        return Colouring(Paint(_as_bytes(values)), []) if values.any() else _by_class(values[:, 0])
     if values.ndim == 2:  # A normal's sign is often arbitrary.
         shades = (255 * np.nan_to_num(np.abs(values)).clip(0, 1)).astype(np.uint8)
         return Colouring(Paint(shades), [("x", "#ff0000"), ("y", "#00ff00"), ("z", "#0000ff")])
@@ -56,6 +55,15 @@ def colour_by(name: str, values: np.ndarray, file: str) -> Colouring:
         return _by_class(values)
     few = values.dtype.kind != "f" and len(np.unique(values)) <= _FEW_VALUES
     return _by_class(values) if few else _by_size(values.astype(np.float64))
+
+
+def _as_bytes(colours: np.ndarray) -> np.ndarray:
+    """As a model would see them, or stretched if they are in a range that training refuses."""
+    try:
+        cloud = Cloud(colours, {"colour": colours})
+        return feature("colour", cloud, slice(None), colours, "", {}, [])
+    except InputError:
+        return np.interp(colours, [colours.min(), colours.max()], [0, 255]).astype(np.uint8)
 
 
 def _is_label(name: str) -> bool:
@@ -94,4 +102,6 @@ def _by_size(values: np.ndarray) -> Colouring:
 def _text(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
-    return f"{value:g}" if isinstance(value, float) else str(value)
+    if isinstance(value, float):
+        return f"{value:.0f}" if value.is_integer() else f"{value:g}"
+    return str(value)

@@ -47,12 +47,11 @@ class Leaderboard:
     @property
     def problem(self) -> str:
         settings, facts = self.card.settings, self.card.facts
-        unseen = facts["classes"][facts["seen"] :] if "seen" in facts else []
         left_out = settings.get("leave_out")
         parts = [
             f"{settings['task']}, {len(facts['classes'])} classes",
             left_out and f"without {wording.listing(left_out, 3)}",
-            unseen and f"unseen: {wording.listing(unseen, 3)}",
+            "seen" in facts and f"unseen: {wording.listing(self.card.scored_classes, 3)}",
             self.groups[0].first.has_folds and "cross-validated",
             self.version and f"data {self.version}",
         ]

@@ -2,11 +2,12 @@
 
 import logging
 import re
-import shutil
 import subprocess
 from collections.abc import Iterable
 from contextlib import chdir, suppress
 from pathlib import Path
+
+from pointflow.storage import write_file
 
 _SET_UP = ("dvc.yaml", ".gitignore", ".dvc/config", ".dvc/.gitignore")
 
@@ -25,8 +26,7 @@ def check_out_commit(project: Path, commit: str, folder: Path) -> bool:
     )
     for name in _SET_UP:
         if (project / name).exists() and not (folder / name).exists():
-            (folder / name).parent.mkdir(exist_ok=True)
-            shutil.copyfile(project / name, folder / name)
+            write_file(folder / name, (project / name).read_bytes())
     return found
 
 

@@ -4,6 +4,7 @@ import json
 import shlex
 import shutil
 import zipfile
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
@@ -55,6 +56,7 @@ def _unpack(snapshot: Path, folder: Path) -> Inputs:
     with zipfile.ZipFile(snapshot) as archive:
         # Nothing hidden: git and DVC, which run here next, would obey their settings.
         names = [name for name in archive.namelist() if "/." not in f"/{name}" and name != INPUTS]
+        _unlink_ways_to(names, folder)
         archive.extractall(folder, names)
         return json.loads(archive.read(INPUTS))
 
@@ -84,6 +86,7 @@ def _reconstruct(project: Project, card: ModelCard, folder: Path) -> tuple[Input
     else:
         release = recorded["pointflow_version"]
         lost.append(f"Its code, which has changed since. It ran on pointflow {release}.")
+    _unlink_ways_to(files, folder)
     for place, content in files.items():
         write_file(folder / place, content)
     return inputs, lost
@@ -91,6 +94,7 @@ def _reconstruct(project: Project, card: ModelCard, folder: Path) -> tuple[Input
 
 def _restore_inputs(project: Project, inputs: Inputs, folder: Path) -> list[str]:
     """From DVC or else from the project, and only what has the recorded hash."""
+    _unlink_ways_to(inputs, folder)
     wanted = [*inputs, *_raw_folders(folder)]
     check_out_data(project.root, folder, [each for each in wanted if _is_inside(each, folder)])
     lost = []
@@ -116,6 +120,15 @@ def _restore_inputs(project: Project, inputs: Inputs, folder: Path) -> list[str]
         else:
             say(f"  {place}: verified at {present.resolve()}, and not copied")
     return lost
+
+
+def _unlink_ways_to(places: Iterable[str], folder: Path) -> None:
+    """A commit may hold links to the user's present files, which writing here would overwrite."""
+    for place in map(Path, places):
+        if not place.is_absolute() and ".." not in place.parts:
+            for step in [*reversed(place.parents), place]:
+                if (folder / step).is_symlink():
+                    (folder / step).unlink()
 
 
 def _is_inside(place: str, folder: Path) -> bool:

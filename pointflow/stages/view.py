@@ -44,7 +44,7 @@ def view(path: Path, colour: str | None, boxes: Path | None, html: Path | None) 
 
 def _in_window(path: Path, cloud: Cloud, colour: str | None, boxes: list[Outline]) -> bool:
     name, values = next(iter(_choices(path, cloud, colour).items()))
-    paint, legend = colour_by(name, values, str(path))
+    paint, legend = colour_by(name, values)
     say(f"Coloured by {name}")  # Open3D's window has no text
     for text, shade in legend:
         console.print(Text.assemble(("  ██ ", shade), text))
@@ -58,7 +58,7 @@ def _as_page(
     spans = (f"{axis} {a:,.2f} to {b:,.2f}" for axis, a, b in zip("xyz", low, high, strict=True))
     solid, cloud = cloud.triangles is not None, as_points(cloud, _SURFACE_POINTS, str(path))
     colourings = {
-        name: colour_by(name, values, str(path))
+        name: colour_by(name, values)
         for name, values in islice(_choices(path, cloud, colour).items(), _PAGE_COLOURINGS)
     }
     summary = " · ".join([f"{len(cloud.xyz):,} points shown", *spans])

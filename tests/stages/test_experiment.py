@@ -4,6 +4,7 @@ import csv
 import json
 import shutil
 import socket
+from itertools import count
 from statistics import mean
 from xml.etree import ElementTree
 
@@ -18,6 +19,7 @@ from pointflow.stages.evaluate import evaluate
 from pointflow.stages.ingest import ingest
 from pointflow.stages.train import train
 from pointflow.training import loop
+from pointflow.training.stopwatch import Stopwatch
 from tests.projects import experiment, mlflow_runs, write_params
 
 
@@ -72,6 +74,14 @@ def test_a_copied_model_predicts_the_raw_files_as_evaluation_scored_them(root, t
     worst = Exhibits.read(root / "runs/a").examples[0]
     file = root / "data/raw/furniture" / worst["name"]
     assert worst["note"] == f"{file.parts[-3]} taken for {model.predict(file).label}"
+
+
+def test_inference_speed_is_test_samples_over_the_time_of_all_their_votes(root, monkeypatch):
+    clock = count()  # so each forward pass takes a second
+    monkeypatch.setattr(Stopwatch, "_now", lambda _: next(clock))
+    voting = experiment(train={"epochs": 0}, evaluate={"batch": 9, "votes": 2})
+    finish(root, experiments={"a": voting})
+    assert metrics_of(root)["costs"]["inference_per_s"] == 27 / (3 * 2)
 
 
 def test_a_model_folder_runs_no_code_and_hides_no_damage(root):

@@ -114,3 +114,17 @@ def test_a_run_with_no_snapshot_is_restored_as_far_as_its_hashes_allow(project, 
     (trained.root / "restored_net.py").write_text(NET.replace("max", "mean"))  # the one imported
     with pytest.raises(InputError, match="Its code, which has changed since"):
         restore(project, "b", tmp_path / "partly")
+
+
+def test_nothing_is_written_through_a_link_that_the_commit_holds(root, tmp_path):
+    (elsewhere := tmp_path / "elsewhere").mkdir()
+    write_params(root, experiments={"a": experiment(train={"epochs": 0})})
+    for name in ("params.yaml", "data"):
+        (root / name).symlink_to((root / name).rename(elsewhere / name))
+    run(root, "git init && git add params.yaml data && git commit --message Start")
+    train(project := Project(root), "a")
+    edited = (root / "params.yaml").read_text() + "\n# A day's work"
+    (root / "params.yaml").write_text(edited)
+    restore(project, "a", folder := tmp_path / "again")
+    assert (elsewhere / "params.yaml").read_text() == edited
+    assert folder in (folder / "data/shards/furniture/manifest.json").resolve(strict=True).parents

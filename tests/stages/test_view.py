@@ -121,3 +121,10 @@ def test_the_page_turns_and_changes_colour(tmp_path):
         seen.append(pixels(canvas))
         drag(canvas)
         assert len({*seen, pixels(canvas)}) == 3 and "990" in page.inner_text(".legend")
+
+
+def test_odd_colours_and_large_labels_do_not_stop_a_look():
+    np.savez("a.npz", xyz=np.eye(3), colour=2 * np.eye(3) - 1, label=[1.0, 2_000_001, 2_000_002])
+    view(Path("a.npz"), None, None, None)
+    legends = shown("a.npz.html")[2]
+    assert legends["label"][1:] == ["2000001 (33.3%)", "2000002 (33.3%)"] and "colour" in legends

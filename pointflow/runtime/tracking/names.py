@@ -78,8 +78,9 @@ def scores(update: Update, results: Results, model_id: str) -> Iterator[Metric]:
     overall = own.metrics | (results.costs.metrics if results.costs else {})
     # Numbered, since two class names can become one legal key.
     by_class = {
-        f"per_class/{number:02} {_legal(name)}": next(iter(metrics.values()))
-        for number, (name, metrics) in enumerate(own.per_class.items())
+        f"per_class/{number:02} {_legal(name)}": next(iter(own.per_class[name].values()))
+        for number, name in enumerate(card.scored_classes)
+        if name in own.per_class
     }
     for key, value in (overall | by_class).items():
         links = (model_id, card.data_caption, _data_digest(card)) if key in overall else ()
