@@ -22,7 +22,7 @@ experiments:
       dataset: lidar
       sampling: {voxel: 0.3, points: 4096}
       loss: {lovasz: 1}
-      train: {epochs: 100, batch: 4, lr: 0.005, weight_decay: 0.05}
+      train: &train {epochs: 100, batch: 4, lr: 0.005, weight_decay: 0.05}
       evaluate: {every_point: true, votes: 4}
     model: {name: point_transformer, widths: [32, 64, 128, 256], decoder_depths: [1, 0, 0, 0]}
 
@@ -38,6 +38,9 @@ experiments:
   # `train`. That is left out so that all five have one recipe.
   point-transformer-v3:
     <<: *recipe
+    train:
+      <<: *train
+      groups: [{match: "*.blocks.*", lr_scale: 0.1}]  # as its authors have it
     model:
       name: point_transformer_v3
       widths: [32, 32, 64, 64, 128]

@@ -10,6 +10,7 @@ import typer
 
 from pointflow.errors import InputError
 from pointflow.runtime.process import keep_to_allocation, spin_briefly
+from pointflow.storage import without_credentials
 
 if TYPE_CHECKING:
     from pointflow.config.project import Project
@@ -214,7 +215,7 @@ def main() -> None:
     try:
         app(prog_name="pointflow")
     except (InputError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {without_credentials(str(error))}", file=sys.stderr)
         if os.environ.get("DVC_STAGE", "plan") != "plan":
             print(
                 "DVC clears a stage's outputs first: `dvc checkout` restores any earlier ones.",
