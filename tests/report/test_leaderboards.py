@@ -52,6 +52,30 @@ def test_a_repeated_seed_or_another_setting_has_its_own_row(add, seed, settings)
     assert ranked(add("a", {0: 0.6}), add("b", {seed: 0.5}, **settings)) == [["a", "b"]]
 
 
+@pytest.mark.parametrize("other", ["code", "word vectors", "old protocol", "no training"])
+def test_what_differs_outside_the_settings_is_not_grouped(add, other):
+    epochs = 0 if other == "no training" else 1
+    a, b = (add(name, {n: 1 - n / 2}, train={"epochs": epochs}) for n, name in enumerate("ab"))
+    if other == "code":
+        b.card.provenance["source_hash"] = "edited"
+    if other == "word vectors":
+        b.card.facts["files"] = {"words.vec": "edited"}
+    if other == "old protocol":
+        a.results.settings, b.results.settings, b.results.protocol = {}, {}, "4 votes"
+    assert ranked(a, b) == [["a", "b"]]
+
+
+def test_a_row_pools_repeated_tests_but_not_the_speeds_of_other_hardware(add):
+    a, b = add("a", {0: 0.5}), add("b", {1: 0.7}, speed=9000)
+    for entry, scores in ((a, [0.4, 0.6]), (b, [0.5, 0.9])):
+        entry.results.seeds[0].evaluations = [{"miou": each} for each in scores]
+        entry.results.deviation = {"miou": 1}
+    b.results.costs.hardware = "a GPU"
+    [board] = leaderboards([a, b])
+    assert board.scores[0].cells[0].text == "60.0 ± 21.6 (best 90.0)"  # the root of 0.14 / 3
+    assert board.groups[0].costs.inference_per_s == 100
+
+
 def test_followups_are_grouped_if_their_parents_are(add):
     parents = add("a", {0: 0.1}), add("b", {1: 0.1}), add("c", {2: 0.0}, train={"lr": 0.5})
     tuned = [
@@ -93,6 +117,16 @@ def test_a_faster_model_is_advised_only_if_it_ties(add, scores, speed, hardware,
     quick.results.costs.hardware = hardware
     [board] = leaderboards([add("best", {0: 0.8}), quick])
     assert advise(board).choice.name == choice
+
+
+def test_the_advice_names_the_best_usable_faster_model_and_warns_of_other_protocols(add):
+    best, poor = add("best", {0: 0.8}), add("poor", {0: 0.3}, speed=900)
+    assert "For speed" not in advise(leaderboards([best, poor])[0]).reason
+    quick = add("quick", {0: 0.6}, speed=250)
+    quick.results.protocol = "another"
+    _, reason, cautions = advise(leaderboards([best, poor, quick])[0])
+    assert reason.endswith("For speed, quick is 2.5 times as fast and 20.0 points lower.")
+    assert cautions == ["Not all rows were scored by the same protocol."]
 
 
 def test_repeated_tests_of_one_training_do_not_pass_for_seeds(add):

@@ -1,20 +1,26 @@
+import re
+
+import numpy as np
 import pytest
 
 from benchmarks.invented import invent, invented_exhibits
 from pointflow.report import page
+from pointflow.report.charts import charts
 from pointflow.report.entries import Entry
+from pointflow.report.exhibits import exhibits
 from pointflow.report.leaderboards import leaderboards
 from pointflow.report.summaries import summary_markdown
+from pointflow.tasks.figures import Confusion
 from tests.browser import drag, opened, pixels
 
 NAMES = ["</script>", "<script>alert(1)", "<b>=1+1</b>", "$x$", "<!--", "&amp;", "%{x}", "2020"]
 
 
 def test_a_page_takes_the_best_rows_exhibits_until_it_is_full(tmp_path, monkeypatch):
-    exhibits, entries = invented_exhibits(["a", "b"], 10_000), []  # 0.24 MB each
+    large, entries = invented_exhibits(["a", "b"], 10_000), []  # 0.24 MB each
     for number in range(12):
         dataset = {"dataset": "other"} if number == 0 else {}
-        folder = invent(tmp_path / f"e{number}", {0: number / 20}, shown=exhibits, **dataset)
+        folder = invent(tmp_path / f"e{number}", {0: number / 20}, shown=large, **dataset)
         entries.append(Entry.read(folder))
     monkeypatch.setattr(page, "plotting_library", str)
     monkeypatch.setattr(page, "PAGE_BYTES", 1_200_000)
@@ -22,6 +28,25 @@ def test_a_page_takes_the_best_rows_exhibits_until_it_is_full(tmp_path, monkeypa
     assert 900_000 < len(html) < 1_200_000
     shown = [number for number in range(12) if f">e{number}</option>" in html]
     assert shown == [0, 9, 10, 11] and html.count("<tr data-experiment") == 12
+
+
+def test_charts_and_classes_show_each_rows_own_scores(tmp_path):
+    folders = invent(tmp_path / "a", {0: 0.25}, speed=900), invent(tmp_path / "b", {0: 0.81})
+    [board] = leaderboards(map(Entry.read, folders))
+    dots = [(row["name"], row["x"], row["y"]) for row in charts(board)[0]["rows"]]
+    assert dots == [("b", 100, 0.81), ("a", 900, 0.25)]
+    table = page.render_page([board]).partition('class="classes"')[2].partition("</table>")[0]
+    # The classes' invented scores are the row's to the powers of 2 and 1.5.
+    assert re.findall(r">([\d.]+)</td>", table) == ["65.6", "72.9", "6.2", "12.5"]
+
+
+def test_a_large_confusion_matrix_keeps_its_most_confused_classes_with_truth_in_rows():
+    counts = np.eye(50, dtype=int)
+    counts[48, 49] = 7
+    [chart] = exhibits([Confusion("", list(map(str, range(50))), counts)], []).figures
+    assert len(chart["classes"]) == 40 and chart["classes"][-2:] == ["48", "49"]
+    assert [row[-2:] for row in chart["counts"][-2:]] == [[1, 7], [0, 1]]
+    assert chart["totals"][-2:] == [8, 1]
 
 
 def test_exhibits_that_another_evaluation_left_are_not_shown(tmp_path):

@@ -90,11 +90,12 @@ class Description(JsonObject):
         return self
 
 
-def describe(path: Path) -> tuple[Description, dict[str, Path]]:
+def describe(path: Path, shared: bool = True) -> tuple[Description, dict[str, Path]]:
     """All that holds for a frame, and the file that gave each key. The nearest file wins."""
     values: dict[str, Any] = {}
     origins: dict[str, Path] = {}
-    stated = [(file, _read_shared(file, file.stat().st_mtime_ns)) for file in shared_files(path)]
+    files = shared_files(path) if shared else []
+    stated = [(file, _read_shared(file, file.stat().st_mtime_ns)) for file in files]
     for file, description in [*stated, (path, Description.read(path))]:
         for key in description.model_fields_set & Description.model_fields.keys():
             values[key], origins[key] = getattr(description, key), file

@@ -40,17 +40,20 @@ def _marks_a_frame_folder(file: Path) -> bool:
     return file.name == "intrinsics.txt" and all((file.parent / kind).is_dir() for kind in kinds)
 
 
-def read_frame(path: str | Path, boxes: bool = True, repairs: list[Repair] | None = None) -> Frame:
+def read_frame(
+    path: str | Path, boxes: bool = True, repairs: list[Repair] | None = None, shared: bool = True
+) -> Frame:
     """In upright axes at the camera. `axes` leads back to the user's.
 
     If `boxes` are asked for and the frame is labelled, it has them and their `names`.
+    Without `shared`, no shared.json is looked for in the folders above it.
     """
     path = Path(path)
     if path.is_dir():
         from pointflow.data.datasets import sunrgbd  # SciPy is slow to import.
 
         return sunrgbd.read_frame(path)
-    description, origins = describe(path)
+    description, origins = describe(path, shared)
     rotation, choices = orient(path, description)
     image, depth, intrinsics = read_pictures(path, description)
     axes = choices[description.box_axes or next(iter(choices))]

@@ -5,7 +5,7 @@ import io
 import json
 import zipfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, ClassVar, Self
@@ -118,9 +118,10 @@ def _read_cloud(data: bytes, format: str) -> Cloud:
     if (suffix := "." + format.lower().removeprefix(".")) not in formats.SUFFIXES:
         known = ", ".join(sorted(each[1:] for each in formats.SUFFIXES))
         raise InputError(f"`format` should be one of: {known}.")
-    if suffix == ".npz" and zipfile.is_zipfile(io.BytesIO(data)):
-        unpacked = sum(each.file_size for each in zipfile.ZipFile(io.BytesIO(data)).infolist())
-        _check_size(unpacked, "`file`, unpacked,")
+    if suffix == ".npz":
+        with suppress(zipfile.BadZipFile):  # the reader says what is wrong
+            members = zipfile.ZipFile(io.BytesIO(data)).infolist()
+            _check_size(sum(each.file_size for each in members), "`file`, unpacked,")
     with _folder_of({f"file{suffix}": data}) as folder:
         _check_count(formats.count(folder / f"file{suffix}") or 0)
         cloud = formats.read(folder / f"file{suffix}")
@@ -132,13 +133,11 @@ def _read_frame(values: dict[str, Any]) -> Frame:
     """As from a frame's JSON file, but with each picture in the place of its path."""
     colour = _picture(values.get("colour"), "frame.colour")
     depth = _picture(values.get("depth"), "frame.depth")
-    # Only the keys that a frame has, and all of them: none can then come from a shared file.
-    stated = {key: values.get(key, each.default) for key, each in Description.model_fields.items()}
-    for key in values.keys() - stated.keys():
-        raise InputError(f"`frame.{key}` is unknown. Choose from: {', '.join(stated)}.")
-    text = json.dumps(stated | {"colour": "colour", "depth": "depth"})
+    for key in values.keys() - (known := Description.model_fields).keys():
+        raise InputError(f"`frame.{key}` is unknown. Choose from: {', '.join(known)}.")
+    text = json.dumps(values | {"colour": "colour", "depth": "depth"}, default=np.ndarray.tolist)
     with _folder_of({"frame": text.encode(), "colour": colour, "depth": depth}) as folder:
-        return read_frame(folder / "frame", boxes=False)
+        return read_frame(folder / "frame", boxes=False, shared=False)
 
 
 @contextmanager

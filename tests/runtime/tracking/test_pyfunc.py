@@ -170,6 +170,7 @@ def test_bad_requests_are_refused_by_name_and_open_no_path(trained, monkeypatch)
     photo, point = str(trained.folder / "colour.png"), [[0, 0, 0]]
     np.savez_compressed(packed := io.BytesIO(), xyz=np.zeros((10_000, 3)))
     zipped = {"file": base64.b64encode(packed.getvalue()).decode(), "format": "npz"}
+    damaged = packed.getvalue().replace(b"PK\1\2", b"PK\1\3")
     refusals = {
         "classification": [
             (mesh, "should list 1 to 100 JSON objects"),
@@ -184,6 +185,7 @@ def test_bad_requests_are_refused_by_name_and_open_no_path(trained, monkeypatch)
             ({"xyz": point, "triangles": [[0, 1, 2]]}, "vert"),
             ({"xyz": point * 1001}, "over the limit of 1,000"),
             (zipped, "unpacked, is over"),
+            (zipped | {"file": base64.b64encode(damaged).decode()}, r"inputs\[0\]: file\.npz"),
         ],
         "segmentation": [({"xyz": point}, "colour")],
         "zero_shot": [({"xyz": point, "vectors": mesh}, "vectors: unknown key")],
@@ -203,6 +205,15 @@ def test_bad_requests_are_refused_by_name_and_open_no_path(trained, monkeypatch)
         for request, message in cases:
             with pytest.raises(MlflowException, match=message):
                 model.predict(request)
+
+
+def test_a_frame_takes_nothing_from_the_servers_folders(trained, tmp_path, monkeypatch):
+    (tmp_path / "shared.json").write_text('{"world_up": "private"}')
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    request = trained.request("detection3d")
+    frame = request["frame"] | {"gravity": np.array(request["frame"]["gravity"])}
+    answers = trained.pyfunc("detection3d").predict(request | {"frame": frame})
+    assert answers == [trained.expected["detection3d"]]
 
 
 def test_a_users_class_is_imported_only_if_the_environment_allows(trained, tmp_path, monkeypatch):
