@@ -55,7 +55,7 @@ class Leaderboard:
             self.groups[0].first.has_folds and "cross-validated",
             self.version and f"data {self.version}",
         ]
-        return ", ".join(filter(None, parts))
+        return ", ".join(part for part in parts if part)
 
     @property
     def title(self) -> str:
