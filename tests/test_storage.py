@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from pointflow.storage import S3Path, file_digest, whole_folder, without_credentials, write_file
@@ -32,3 +34,13 @@ def test_a_secret_key_is_read_with_or_without_escapes_and_never_shown(secret):
     assert dict(place.options) == {"region": "here", "access_key": "KEY", "secret_key": "ab/c+d"}
     assert str(place) == "s3://bucket/runs/file" and "KEY" not in repr(place)
     assert without_credentials(f"Cannot use {uri}.") == "Cannot use s3://bucket/runs/?region=here."
+
+
+def test_the_metadata_address_is_off_before_an_s3_client_exists(monkeypatch):
+    def client(**options):
+        raise LookupError(os.environ.get("AWS_EC2_METADATA_DISABLED"))
+
+    monkeypatch.setattr("pyarrow.fs.S3FileSystem", client)
+    monkeypatch.setattr(os, "environ", {})
+    with pytest.raises(LookupError, match="true"):
+        S3Path.parse("s3://bucket/file?region=nowhere").exists()

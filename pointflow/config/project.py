@@ -31,7 +31,6 @@ class Project:
         # A queued DVC experiment runs in a temporary copy. DVC_ROOT names the real project.
         lasting = Path(os.environ.get("DVC_ROOT", root)).resolve() / ".pointflow"
         self.lasting = lasting
-        self.checkpoints = lasting / "checkpoints"
         self.mlflow = lasting / "mlflow"
         self.features = (self.lent_storage or lasting) / "features"
         self.digests = lasting / "digests"
@@ -59,6 +58,15 @@ class Project:
         if "://" in named:
             return S3Path.parse(named)
         return self.lasting.parent / Path(named).expanduser()
+
+    @property
+    def checkpoints(self) -> Location:
+        return self.storage / "checkpoints"
+
+    @property
+    def locks(self) -> Path:
+        """In `storage`, so that other copies of the project see them. A bucket has no locks."""
+        return storage if isinstance(storage := self.storage, Path) else self.lasting
 
     def model(self, experiment: str) -> Path:
         return self.runs / experiment / "model"

@@ -50,6 +50,6 @@ class Runtime(Settings):
     @field_validator("storage")
     @classmethod
     def _check_storage(cls, storage: str | None) -> str | None:
-        if storage and "://" in storage:
+        if storage and re.match(r"\w{2,}:/|.*://", storage):  # or `s3:/a` would be a folder
             S3Path.parse(storage)
         return storage

@@ -15,6 +15,7 @@ from pointflow.errors import InputError
 from pointflow.runtime.ray_session import join_cluster
 
 REPLACEMENT_SECONDS = 600  # for a lost node to come back
+BUSY = "Waiting for other jobs to leave room on the cluster."
 _CONNECT_SECONDS = 10
 
 
@@ -65,6 +66,13 @@ class Share:
             min(cpus // self.cpus, gpus * math.floor(1 / self.gpus) if self.gpus else cpus)
             for cpus, gpus in _nodes()
         )
+
+    def is_free(self) -> bool:
+        """Whether other jobs leave this much."""
+        import ray
+
+        free = ray.available_resources()
+        return free.get("CPU", 0) >= self.cpus and free.get("GPU", 0) >= self.gpus
 
 
 def default_workers(runtime: Runtime) -> int:

@@ -46,7 +46,7 @@ class Luggage:
             )
             for path, sha256 in contents.files.items()
         ]
-        with FileLock(project.lasting / "upload.lock"):  # Queued experiments share their shards.
+        with FileLock(project.locks / "upload.lock"):  # Queued experiments share their shards.
             if not (storage / _MARK).exists():
                 write_file(storage / _MARK, uuid.uuid4().hex)
             _upload(parcels, storage)

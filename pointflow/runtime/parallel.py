@@ -13,12 +13,14 @@ from pointflow.config.project import Project
 from pointflow.config.runtime import Runtime
 from pointflow.runtime.briefing import Briefing
 from pointflow.runtime.cluster import (
+    BUSY,
     REPLACEMENT_SECONDS,
     Share,
     Vigil,
     connect,
     least_share,
     share_of,
+    tell,
 )
 from pointflow.runtime.ray_map import Needs, map_here, map_on_cluster
 from pointflow.runtime.ray_session import local_ray
@@ -76,8 +78,9 @@ def parallel_stream(
         repays = seconds_left * (1 - 1 / parallel) > _RAY_START_SECONDS
         if parallel > 1 and (repays or workers != "auto"):
             share = Share.of_machine(parallel, gpus or 0)
+            threads = max(1, pyarrow.cpu_count() // parallel)
             with local_ray(cpus=parallel, gpus=gpus or 0):
-                results = map_here(function, items[index:], costs[index:], parallel, share)
+                results = map_here(function, items[index:], costs[index:], parallel, share, threads)
                 yield from ((index + later, result) for later, result in results)
             return
         started, spent = time.perf_counter(), 0.0
@@ -105,6 +108,8 @@ def _on_cluster(
         Vigil(share, 0).check(1)
     count = min(len(items), max(1, share.places()) if workers == "auto" else workers)
     share = share if gpus is None else share_of(runtime, count)
+    if share.places() and not share.is_free():
+        tell(BUSY)
     vigil = Vigil(share, max(runtime.wait, REPLACEMENT_SECONDS))
     most = 2 * count if workers == "auto" else count
     briefing = Briefing.of(runtime, needs.modules)

@@ -49,11 +49,16 @@ class _Errand:
 
 
 def map_here(
-    function: Function, items: Sequence[Any], costs: Sequence[float], workers: int, share: Share
+    function: Function,
+    items: Sequence[Any],
+    costs: Sequence[float],
+    workers: int,
+    share: Share,
+    threads: int,
 ) -> Iterator[tuple[int, Any]]:
     import ray
 
-    task, shared = _remote(_apply, share, retries=3), ray.put(function)
+    task, shared = _remote(_apply, share, threads, retries=3), ray.put(function)
     calls = (task.remote(shared, item) for item in items)
     for index, call in enumerate(_ahead(calls, costs, workers, most=4 * workers)):
         yield from ((index, result) for result in _results(call, lambda: None))
@@ -75,7 +80,7 @@ def map_on_cluster(
 
     common = set(_within(needs.common))
     errand = ray.put(_Errand(briefing, pack(function, _is_absolute), _put(common)))
-    task = _remote(_apply_in_sandbox, vigil.share, retries)
+    task = _remote(_apply_in_sandbox, vigil.share, vigil.share.cpus, retries)
 
     def start(item: Any) -> Any:
         files = _put(set(_within(needs.reads(item))) - common)
@@ -91,12 +96,14 @@ def map_on_cluster(
                 yield from ((index, unpack(each, Path)) for each in run)
 
 
-def _remote(function: Callable[..., Any], share: Share, retries: int) -> Any:
+def _remote(function: Callable[..., Any], share: Share, threads: int, retries: int) -> Any:
     import ray
 
+    # Ray would leave a task its node's number of threads, and GPUs that it has not reserved.
+    own = {"OMP_NUM_THREADS": str(threads)} | ({} if share.gpus else {"CUDA_VISIBLE_DEVICES": ""})
     # max_calls: a process that had a GPU would otherwise end with each task, and lose its model.
     remote = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus, max_calls=0, max_retries=retries)
-    return remote(function)
+    return remote(function).options(runtime_env={"env_vars": own})
 
 
 def _ahead(calls: Iterable[Any], costs: Sequence[float], workers: int, most: int) -> Iterator[Any]:
@@ -136,7 +143,9 @@ def _results(call: Any, while_waiting: Callable[[], object]) -> Iterator[Any]:
 
 def _apply(function: Function, item: Any) -> Iterator[Any]:
     try:
-        yield from function(item)
+        # Ray sends values in, which `yield from` would pass on to a list that cannot take them.
+        for result in function(item):  # noqa: UP028
+            yield result
     except (InputError, OSError) as error:
         yield error  # raised, it would reach the user wrapped in Ray's traceback
 

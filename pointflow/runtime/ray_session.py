@@ -6,6 +6,7 @@ import secrets
 import shutil
 import signal
 import site
+import socket
 import subprocess
 import sys
 import tempfile
@@ -35,11 +36,12 @@ def local_ray(cpus: int, gpus: int = 0) -> Iterator[Path]:
     os.environ.update(_SWITCHES | _LOCAL_SWITCHES)
     import ray
 
-    folder = _private_folder()
+    folder, loopback = _private_folder(), socket.if_indextoname(1)
     for_workers = {
         "HOME": str(Path.home()),
         "PYTHONPATH": os.pathsep.join(filter(None, sys.path)),
-        "NCCL_SOCKET_IFNAME": "lo",
+        "GLOO_SOCKET_IFNAME": loopback,  # whatever the user's shell names for other jobs
+        "NCCL_SOCKET_IFNAME": loopback,
     }
     keep_logs = False
     try:

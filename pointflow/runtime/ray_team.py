@@ -16,7 +16,7 @@ from ray.util.scheduling_strategies import PlacementGroupSchedulingStrategy
 
 from pointflow.config.runtime import Runtime
 from pointflow.errors import InputError
-from pointflow.runtime.cluster import REPLACEMENT_SECONDS, Share, Vigil, cannot_start, tell
+from pointflow.runtime.cluster import BUSY, REPLACEMENT_SECONDS, Share, Vigil, cannot_start, tell
 from pointflow.runtime.luggage import Luggage
 from pointflow.runtime.ray_worker import Lost, Worker
 from pointflow.training.events import Job, Notify, Progress
@@ -75,7 +75,7 @@ class RayTeam:
                     self.size = places
                     group = self._ask()
                 if vigil.check(self.size) and time.monotonic() - busy_since > _QUIET_SECONDS:
-                    tell("Waiting for other jobs to leave room on the cluster.")
+                    tell(BUSY)
                     busy_since = math.inf
             actor: Any = ray.remote(num_cpus=share.cpus, num_gpus=share.gpus)(Worker)
             options = {"max_concurrency": 2, "runtime_env": _ALL_GPUS_VISIBLE if share.gpus else {}}
@@ -129,7 +129,7 @@ class RayTeam:
             if calls and time.monotonic() > deadline:
                 raise InputError(
                     f"The workers have not reached each other in {seconds} s. Allow all TCP ports "
-                    "between the nodes, or set GLOO_SOCKET_IFNAME on each."
+                    "between the nodes, or set GLOO_SOCKET_IFNAME and NCCL_SOCKET_IFNAME on each."
                 )
         return list(results.values())
 

@@ -81,6 +81,8 @@ class Worker:
         # Objects travel by gloo even then, so that gathering them does not wait for the GPU.
         backend = "cpu:gloo,cuda:nccl" if own_gpu else "gloo"
         dist.init_process_group(backend, store=store, rank=rank, world_size=size, timeout=_PATIENCE)
+        # NCCL connects only when first used, and only the meeting has a deadline.
+        self.team.sum({"present": 1})["present"].item()
 
     def work(self, threads: int) -> Any:
         torch.set_num_threads(threads)

@@ -56,8 +56,10 @@ def predict(
         if summaries:
             say(f"Labelled already: {len(summaries):,} of {len(inputs):,}.")
         waiting = [item for item in inputs if item not in summaries]
+        unsent = {item: fault for item in waiting if (fault := _fault_in_files(item))}
+        waiting = [item for item in waiting if item not in unsent]
         try:
-            outcomes = _label(project, labeller, ledger, waiting, workers)
+            outcomes = unsent | _label(project, labeller, ledger, waiting, workers)
         finally:
             ledger.clear_workplaces()
         summaries |= {item: each for item, each in outcomes.items() if isinstance(each, Summary)}
@@ -86,6 +88,15 @@ def _inputs(labeller: Labeller, paths: Sequence[Path], out: Path) -> list[Input]
     if skipped:
         say(f"Skipped {len(skipped):,} of other types, such as {skipped[0]}.")
     return inputs
+
+
+def _fault_in_files(item: Input) -> str | None:
+    """Found first, or it would stop all the others as they are sent to a cluster."""
+    try:
+        files_of(item.path)
+    except InputError as error:
+        return str(error)
+    return None
 
 
 def _label(

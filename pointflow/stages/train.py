@@ -47,8 +47,8 @@ def train(project: Project, name: str) -> None:
     )
     # A rerun resumes only if nothing that decides the weights has changed.
     key = json_digest([card.settings, card.facts, inputs])[:16]
-    checkpoints = project.storage / "checkpoints" / name / key
-    lock = project.checkpoints / name / f"{key}.lock"
+    checkpoints = project.checkpoints / name / key
+    lock = project.locks / "checkpoints" / name / f"{key}.lock"
     remote = project.params.runtime.cluster
     published = published_starts(task, shards) if remote and not parent else {}
     shown: dict[int, int] = {}  # each seed's epochs: a job that restarts tells of them again

@@ -37,6 +37,8 @@ class S3Path:
         options = dict(parse_qsl(query))
         if options.keys() - _OPTIONS:
             raise ValueError(f"the options after `?` may only be {', '.join(_OPTIONS)}.")
+        if options.get("scheme", "https") not in ("http", "https"):
+            raise ValueError("`scheme` is http or https.")
         if access:
             options |= {"access_key": unquote(access), "secret_key": unquote(secret)}
         elif os.environ.get(_KEYS["access_key"]) and os.environ.get(_KEYS["secret_key"]):

@@ -1,5 +1,6 @@
 """The work that each worker of a team runs, whether in this process or on Ray."""
 
+import re
 import time
 from dataclasses import dataclass, field
 from functools import partial
@@ -19,6 +20,10 @@ from pointflow.training.events import Job, Notify, Outcome
 from pointflow.training.loop import Loop
 from pointflow.training.model_folder import SavedModel
 from pointflow.training.team import Team
+
+# What torch, CUDA and its libraries say in a plain RuntimeError.
+_CPU_FULL = "can't allocate memory"
+_GPU_FULL = re.compile("error: out of memory|_STATUS_ALLOC_FAILED")
 
 
 @dataclass(frozen=True)
@@ -85,10 +90,12 @@ def run_job(job: Job[Outcome], team: Team, notify: Notify) -> Outcome:
     try:
         return job(team, notify)
     except (MemoryError, RuntimeError) as error:
-        known = isinstance(error, MemoryError | torch.OutOfMemoryError)
-        if not known and "can't allocate memory" not in str(error):  # torch's words, on a CPU
+        if isinstance(error, MemoryError) or _CPU_FULL in str(error):
+            device = "The machine"
+        elif isinstance(error, torch.OutOfMemoryError) or _GPU_FULL.search(str(error)):
+            device = "The GPU"
+        else:
             raise
-        device = "The GPU" if isinstance(error, torch.OutOfMemoryError) else "The machine"
         raise InputError(f"{device} has run out of memory. {memory_advice(job)}") from None
 
 

@@ -51,6 +51,11 @@ class Loop:
         self.best: Weights = {}
         if checkpoint.exists():
             self.position, self.best = restore_checkpoint(checkpoint, model, self.stepper.optimiser)
+        if len(set(team.gather(self.position.step))) > 1:
+            raise InputError(
+                f"The workers found different versions of {checkpoint}, as a network folder's "
+                "cache can make them do. Run this again in a minute."
+            )
         self.run = self.position.run
         self.run.hardware = team.hardware
         self.saved_at = time.monotonic()

@@ -218,7 +218,7 @@ def test_training_outlives_a_worker_a_checkpoint_write_a_node_and_its_driver(clu
     await_dawdling(first, nodes)
     first.send(signal.SIGKILL)
     wait_until(lambda: not any(node.processes("ray::Worker") for node in nodes))
-    shutil.rmtree(project.checkpoints)  # The checkpoint is not on the driver's machine.
+    shutil.rmtree(project.lasting / "checkpoints")  # The checkpoint is not on this machine.
     for node in nodes:
         (node.disk / "dawdle").unlink()
     second = start().finish()

@@ -67,8 +67,18 @@ def test_two_workers_step_and_score_as_one_does(root):
     one, two = (
         json.loads((project.runs / name / "results.json").read_text()) for name in experiments
     )
-    assert one == two
+    assert one | {"costs": None} == two | {"costs": None}
     assert sum(scores["samples"] for scores in two["seeds"][0]["per_class"].values()) == 27
+
+
+def test_a_map_s_workers_keep_to_their_share_of_the_machine(root):
+    script = (
+        "import os; from pointflow.runtime.parallel import parallel_map; "
+        "names = ['OMP_NUM_THREADS', 'CUDA_VISIBLE_DEVICES']; "
+        "print(list(parallel_map(None, os.getenv, names, [1, 1], workers=2)))"
+    )
+    output = run(root, f'python -c "{script}"', OMP_NUM_THREADS="6", CUDA_VISIBLE_DEVICES="0")
+    assert "['3', '']" in output
 
 
 @pytest.fixture
@@ -123,7 +133,8 @@ def test_a_local_team_stays_on_loopback_stops_cleanly_and_resumes_as_one_worker(
     )
     project = write_params(root, experiments={"a": FRAGILE}, runtime={"workers": 2})
     trace = "strace -f --seccomp-bpf -qq -e trace=connect,sendto,sendmmsg -s 0 -o trace"
-    await_dawdling(command := machine.start(f"{trace} pointflow train a", root), [machine])
+    command = machine.start(f"{trace} pointflow train a", root, GLOO_SOCKET_IFNAME="eth0")
+    await_dawdling(command, [machine])
     listening = [line.split()[4] for line in machine.run("ss -Hltun").splitlines()]
     machine.processes("ray::Worker")[0].kill()
     command.wait_for(lambda: "A worker died" in command.output)

@@ -1,4 +1,5 @@
 import threading
+from dataclasses import replace
 
 import pytest
 import safetensors.torch
@@ -142,6 +143,32 @@ def test_running_out_of_memory_names_the_setting(fit):
 
     with pytest.raises(InputError, match=r"out of memory\. Lower train\.batch"):
         fit("a", kind=Greedy)
+
+
+@pytest.mark.parametrize(
+    "words", ["CUDA error: out of memory", "CUDA error: CUBLAS_STATUS_ALLOC_FAILED when calling"]
+)
+def test_so_does_a_gpu_that_fills_outside_torch_s_allocator(words):
+    def job(team, notify):
+        raise RuntimeError(words)
+
+    with pytest.raises(InputError, match="The GPU has run out of memory"):
+        run_job(job, Team(), print)
+
+
+def resume_from_own_folder(team, job):
+    with pytest.raises(InputError, match="different versions"):
+        replace(job, checkpoints=job.checkpoints / str(team.rank))(team, lambda event: None)
+
+
+def test_workers_that_find_different_checkpoints_stop(fit, ingested, tmp_path, on_two_workers):
+    fit("0")
+    settings, shards = (
+        parse_experiment(experiment(), "e"),
+        Shards(ingested / "data/shards/furniture"),
+    )
+    task = Classification(settings, Classification.prepare(settings, shards))
+    on_two_workers(resume_from_own_folder, TrainingJob(task, shards, None, tmp_path, "attempt"))
 
 
 def test_a_damaged_checkpoint_is_named(fit, tmp_path):
