@@ -25,6 +25,7 @@ _SCANS = {"cross_validate": False, "every_point": True}
 _AREA_5 = _SCANS | {"format": "s3dis", "train": 204, "test": 68, "classes": 13}
 _SCANNET = {"train": 1201, "test": 312}
 _LISTING = "Lai et al. 2022, as Papers with Code lists it"
+_POINTCEPT = "README of Pointcept/PointTransformerV3"
 _VOTENET = "README of facebookresearch/votenet, approximate"
 _DEFORMABLE = "README of fundamentalvision/Deformable-DETR"
 
@@ -53,16 +54,20 @@ BENCHMARKS = {
     "S3DIS Area 5, every point, with voting": Benchmark(
         _AREA_5 | {"voting": True},
         [
+            Published("Point Transformer V3, relative positions", {"miou": 73.6}, _POINTCEPT),
             Published(
                 "Stratified Transformer",
                 {"miou": 72.0, "mean_class_accuracy": 78.1, "accuracy": 91.5},
                 _LISTING,
-            )
+            ),
         ],
     ),
     "ScanNet v2 validation, every point, with voting": Benchmark(
         _SCANS | _SCANNET | {"format": "scannet", "classes": 20, "voting": True},
-        [Published("Stratified Transformer", {"miou": 74.3}, _LISTING)],
+        [
+            Published("Point Transformer V3", {"miou": 77.6}, _POINTCEPT),
+            Published("Stratified Transformer", {"miou": 74.3}, _LISTING),
+        ],
     ),
     "SUN RGB-D, v1 boxes, 20,000 points": Benchmark(
         {"format": "sunrgbd", "train": 5285, "test": 5050, "classes": 10, "usual_classes": True}

@@ -15,7 +15,7 @@ from pointflow.data.scenes.covering import Patch, cover
 from pointflow.data.scenes.crops import Crop, Cropper
 from pointflow.data.scenes.inputs import Inputs
 from pointflow.data.scenes.scene import Points, Scene, take
-from pointflow.data.scenes.voxels import voxelise
+from pointflow.data.scenes.voxels import grid_phase, voxelise
 from pointflow.tasks.labelling import logits_and_penalty
 
 _POINTS_AT_ONCE = 2**15
@@ -60,10 +60,9 @@ class Scorer:
                 wanted = is_ours & (voxels.counts > each)
                 thinned = xyz.take(members, axis=0)
                 for kept, centre, weights in cover(thinned, wanted, self.cropper, blend, random):
-                    offsets = thinned.take(kept, axis=0) - centre
-                    crop = Crop(
-                        take(points, members[kept]), offsets, matrix, centre % self.cropper.voxel
-                    )
+                    near = thinned.take(kept, axis=0)
+                    phase = grid_phase(near, centre, self.cropper.voxel)
+                    crop = Crop(take(points, members[kept]), near - centre, matrix, phase)
                     yield slots[members[kept]], weights, self.inputs.sample(crop, scene)
 
         # The last column adds up the weights.

@@ -31,6 +31,8 @@ def found(preset, name, train, test, classes, facts=(), row="{}", generated=Fals
         (("s3dis", "point-transformer", 204, 68, 13), "S3DIS Area 5, every point, no voting"),
         (("s3dis", "stratified-transformer", 204, 68, 13), "S3DIS Area 5, every point, with"),
         (("scannet", "stratified-transformer", 1201, 312, 20), "ScanNet v2 validation, every"),
+        (("s3dis", "point-transformer-v3", 204, 68, 13), "S3DIS Area 5, every point, with"),
+        (("scannet", "point-transformer-v3", 1201, 312, 20), "ScanNet v2 validation, every"),
         (("scannet-detection", "votenet", 1201, 312, 18), "ScanNet v2 validation boxes"),
         (("sunrgbd", "votenet", 5285, 5050, 10, FRAMES), "SUN RGB-D"),
         (

@@ -89,6 +89,16 @@ def test_by_default_a_voxels_points_share_its_prediction(shards):
     assert scored(task, shards)["confusion"].sum(axis=1).tolist() == [900, 900, 900]
 
 
+def test_a_scan_in_whole_millimetres_reaches_the_model_with_one_point_in_a_voxel(shards):
+    xyz = (np.random.default_rng(0).random((3000, 3)) * [0.4, 0.4, 0.05] + 1.234).round(3)
+    task = task_for(shards, {"voxel": 0.02, "points": 4096}, evaluate={"votes": 4})
+    model, seen = ByIntensity(), []
+    model.register_forward_pre_hook(lambda _, given: seen.append(given[0].xyz))
+    task.predict(model, Cloud(xyz, cloud(0).attributes), "room", CPU.device)
+    counts = [len((each.double() / 0.02).floor().unique(dim=0)) for each in seen]
+    assert counts == [len(each) for each in seen] and len(counts) == 4
+
+
 def test_prediction_keeps_the_order_the_codes_and_the_place_of_a_nan(shards):
     scan, task = cloud(7), task_for(shards, evaluate={"every_point": True})
     scan.xyz[4] = np.nan

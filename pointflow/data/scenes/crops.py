@@ -19,7 +19,7 @@ class Crop(NamedTuple):
     points: Points  # as stored
     offsets: np.ndarray  # (n, 3) float32: from the centre, after `matrix`
     matrix: np.ndarray  # (3, 3), for row vectors
-    phase: np.ndarray | float = 0.0  # where the centre lies within its voxel
+    phase: np.ndarray | float = 0.0  # added to `offsets`, it puts them on the thinning's grid
 
 
 @dataclass(frozen=True)

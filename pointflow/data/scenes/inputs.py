@@ -33,7 +33,7 @@ class Inputs:
         recolour: Callable[[np.ndarray], np.ndarray] = lambda colour: colour,
         colourless: bool = False,
     ) -> dict[str, np.ndarray]:
-        """`xyz` from a corner of the grid that thinned the crop, and all the `inputs` side by side."""
+        """`xyz` from a corner of the grid that thinned the crop, and the `inputs` side by side."""
         xyz, parts = crop.offsets - _lowest(crop.offsets), []
         for name in self.names:
             values = xyz if name == "xyz" else self._encode(name, crop, scene)

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+_CLEARANCE = 1e-3  # from a voxel's faces, in voxels
+
 
 class Voxels(NamedTuple):
     ids: np.ndarray  # (N,) each point's voxel, numbered in the order of their first points
@@ -26,6 +28,17 @@ def voxelise(xyz: np.ndarray, size: float | None) -> Voxels:
         each = np.arange(len(xyz))
         return Voxels(each, np.ones_like(each), each, each)
     return Voxels(*_voxelise(np.ascontiguousarray(xyz, np.float32), float(size)))
+
+
+def grid_phase(xyz: np.ndarray, centre: np.ndarray, size: float) -> np.ndarray:
+    """(N, 3) to add to `xyz - centre`, so that it lies on the grid as `xyz` does.
+
+    Scans in whole millimetres have many points on a face, and rounding would carry them across.
+    """
+    scaled = xyz.astype(np.float64) / size
+    within = scaled - np.floor(scaled)
+    nudges = within.clip(_CLEARANCE, 1 - _CLEARANCE) - within
+    return (centre.astype(np.float64) % size + nudges * size).astype(np.float32)
 
 
 @numba.njit(nogil=True, cache=True)
