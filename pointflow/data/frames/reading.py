@@ -56,7 +56,7 @@ def read_frame(
     description, origins = describe(path, shared)
     rotation, choices = orient(path, description)
     image, depth, intrinsics = read_pictures(path, description)
-    axes = choices[description.box_axes or next(iter(choices))]
+    axes = choices[description.box_axes] if description.box_axes else next(iter(choices.values()))
     frame = Frame(image, depth, Camera(*intrinsics, rotation), axes=axes)
     if not boxes or description.boxes is None:
         return frame
