@@ -101,4 +101,5 @@ def test_two_workers_train_within_a_budget_and_score_as_one_does(root):
     evaluate(project, "a")
     run(root, "pointflow evaluate b")
     one, two = (json.loads((project.runs / name / "results.json").read_text()) for name in "ab")
+    del one["costs"], two["costs"]  # timings
     assert one == two

@@ -104,7 +104,8 @@ def _same_bytes(one: Path, other: Path) -> bool:
 
 def _read_object(file: Path, place: str, repairs: list[Repair]) -> np.ndarray:
     """(N, 6) float64."""
-    data = plain(file.read_bytes())
+    # The release has no padding, so zeros at the end are the mark of a broken copy.
+    data = plain(file.read_bytes(), padding=b"")
     if (table := _parse(data)) is None:
         try:
             table = Lines.split(_mend(data, place, repairs)).table(_COLUMNS)

@@ -16,9 +16,9 @@ COMMENT = re.compile(rb"#(?<!\S#)(?!N/A|[A-Z/0]+[!?]).*")
 SHORTEST_POINT = len("0 0 0")
 
 
-def plain(data: bytes) -> bytes:
+def plain(data: bytes, padding: bytes = b"\0\x1a") -> bytes:
     """Without a byte-order mark or padding, and with every line ended the Unix way."""
-    data = data.removeprefix(codecs.BOM_UTF8).rstrip(b"\0\x1a")
+    data = data.removeprefix(codecs.BOM_UTF8).rstrip(padding)
     if b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     return data if data.endswith(b"\n") else data + b"\n"

@@ -65,7 +65,8 @@ def test_ui_serves_the_runs_on_loopback_and_stops_whole(root, docker_daemon):
         )
         if shutil.which("chromium"):
             seen = first_look(page, "furniture")
-            assert str(run.data.metrics["accuracy"])[:6] in seen and "inference_per_s" in seen
+            assert "\naccuracy\n" in seen
+            assert f"\n{int(run.data.metrics['inference_per_s'])}" in seen
             assert "Ask questions" not in seen and "Judges" not in seen  # for language models
         hosts = {each.laddr.ip for server in servers for each in server.net_connections()}
     finally:
