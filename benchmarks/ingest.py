@@ -34,7 +34,7 @@ def contests() -> Iterator[Contest]:
 
 
 def _contest(root: Path, name: str, line: str) -> Contest:
-    points = _write_rooms(root / "raw" / "Area_5", line)
+    points = write_rooms(root / "raw" / "Area_5", line)
     (root / "params.yaml").write_text(PARAMS)
     project = Project(root)
 
@@ -50,7 +50,7 @@ def _contest(root: Path, name: str, line: str) -> Contest:
     return Contest(f"{ROOMS} rooms, {points:,} points, {name}", ours, [peer])
 
 
-def _write_rooms(area: Path, line: str) -> int:
+def write_rooms(area: Path, line: str) -> int:
     random, points = np.random.default_rng(0), 0
     for room in range(ROOMS):
         folder = area / f"office_{room + 1}" / "Annotations"

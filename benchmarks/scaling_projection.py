@@ -80,7 +80,7 @@ def report(real: Path, folder: Path) -> None:
 
 def _measure(real: Path, folder: Path) -> Iterator[Measured]:
     shapes = sorted(real.glob("modelnet40/*/*/*.npy"))[::40]
-    ingest._write_rooms(folder / "rooms/Area_1", ingest.LINES["whole colours"])
+    ingest.write_rooms(folder / "rooms/Area_1", ingest.LINES["whole colours"])
     os.renames(folder / "rooms/Area_1/office_1", folder / "rooms/Area_5/office_1")  # to test on
     raws = {
         "modelnet40": recipes.linked(shapes, real / "modelnet40", folder / "shapes"),

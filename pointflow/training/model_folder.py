@@ -14,7 +14,7 @@ from pointflow.config.project import Project
 from pointflow.config.tasks import parse_experiment
 from pointflow.errors import InputError
 from pointflow.records import ModelCard, Run
-from pointflow.storage import file_digest, json_digest, whole_folder
+from pointflow.storage import file_digest, whole_folder
 from pointflow.tasks.task import Task, Weights
 
 
@@ -60,7 +60,7 @@ class SavedModel:
 
     @property
     def digest(self) -> str:
-        return json_digest([run.weights_sha256 for run in self.card.runs])
+        return self.card.digest
 
     def task(self, run: Run) -> Task:
         facts = self.card.facts | run.facts

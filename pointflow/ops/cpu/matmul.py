@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from numba.core.registry import cpu_target
 
-from pointflow.ops.cpu.compiler import inline, routine
-from pointflow.ops.cpu.lanes import WIDTH, element, fma, loader, store, zeros_like
+from pointflow.ops.cpu.compiler import inline, kernel, routine
+from pointflow.ops.cpu.lanes import WIDTH, aligned, element, fma, loader, store, zeros_like
 
 BLOCK_ROWS = 4
 # A block of sums must fit in the registers, and only AVX-512 has room for a wide one.
@@ -78,3 +78,12 @@ def matmul(
         else:
             _single(out, a, b, rows, depth, column, transposed, add)
             column += WIDTH
+
+
+@kernel
+def zeros(rows: int, columns: int) -> np.ndarray:
+    """In whole vectors both ways. `matmul` needs a spare vector in each row of its result."""
+    rows, vectors = rows + -rows % WIDTH, -(-columns // WIDTH)
+    block = aligned(rows * vectors, np.float32).reshape(rows, vectors * WIDTH)
+    block[:] = 0
+    return block

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from pointflow.ops.cpu import threads
 from pointflow.ops.cpu.compiler import kernel, routine
-from pointflow.ops.cpu.lanes import WIDTH, aligned, exp, load, maximum, read, store, write
-from pointflow.ops.cpu.matmul import matmul
+from pointflow.ops.cpu.lanes import WIDTH, exp, load, maximum, read, store, write
+from pointflow.ops.cpu.matmul import matmul, zeros
 
 # A block of logits, which stays in the first-level cache.
 KEYS, QUERIES = 32, 64
@@ -39,15 +39,6 @@ def attend_backward(qkv: Tensor, attended: Tensor, log_sums: Tensor, gradient: T
 
 def _rows(heads: Tensor) -> np.ndarray:
     return heads.detach().contiguous().flatten(0, -2).numpy()
-
-
-@kernel
-def _zeros(rows: int, columns: int) -> np.ndarray:
-    """In whole vectors both ways. `matmul` needs a spare vector in each row of its result."""
-    rows, vectors = rows + -rows % WIDTH, -(-columns // WIDTH)
-    block = aligned(rows * vectors, np.float32).reshape(rows, vectors * WIDTH)
-    block[:] = 0
-    return block
 
 
 @routine
@@ -79,12 +70,12 @@ def _forward(
     queue: np.ndarray, qkv: np.ndarray, attended: np.ndarray, log_sums: np.ndarray
 ) -> None:
     (_, count, heads), size, step = log_sums.shape, qkv.shape[1], 3 * log_sums.shape[2]
-    k, v, block = _zeros(count, size), _zeros(count, size), _zeros(QUERIES, size)
-    q_turned, sums = _zeros(size, QUERIES), _zeros(size, QUERIES + WIDTH)
+    k, v, block = zeros(count, size), zeros(count, size), zeros(QUERIES, size)
+    q_turned, sums = zeros(size, QUERIES), zeros(size, QUERIES + WIDTH)
     weights, tops, totals = (
-        _zeros(KEYS, QUERIES + WIDTH),
-        _zeros(1, QUERIES)[0],
-        _zeros(1, QUERIES)[0],
+        zeros(KEYS, QUERIES + WIDTH),
+        zeros(1, QUERIES)[0],
+        zeros(1, QUERIES)[0],
     )
     for job, _ in threads.claim(queue):
         patch, head = divmod(job, heads)
@@ -141,12 +132,12 @@ def _backward(
     to_qkv: np.ndarray,
 ) -> None:
     (_, count, heads), size, step = log_sums.shape, qkv.shape[1], 3 * log_sums.shape[2]
-    k, v, scale = _zeros(count, size), _zeros(count, size), size**-0.5
-    to_k, to_v = _zeros(count, size + WIDTH), _zeros(count, size + WIDTH)
-    q, pull, numbers = _zeros(QUERIES, size), _zeros(QUERIES, size), _zeros(2, QUERIES)
-    q_turned, pull_turned = _zeros(size, QUERIES), _zeros(size, QUERIES)
-    weights, slopes = _zeros(KEYS, QUERIES + WIDTH), _zeros(KEYS, QUERIES + WIDTH)
-    to_q = _zeros(size, QUERIES + WIDTH)
+    k, v, scale = zeros(count, size), zeros(count, size), size**-0.5
+    to_k, to_v = zeros(count, size + WIDTH), zeros(count, size + WIDTH)
+    q, pull, numbers = zeros(QUERIES, size), zeros(QUERIES, size), zeros(2, QUERIES)
+    q_turned, pull_turned = zeros(size, QUERIES), zeros(size, QUERIES)
+    weights, slopes = zeros(KEYS, QUERIES + WIDTH), zeros(KEYS, QUERIES + WIDTH)
+    to_q = zeros(size, QUERIES + WIDTH)
     for job, _ in threads.claim(queue):
         patch, head = divmod(job, heads)
         base = patch * count * step + head

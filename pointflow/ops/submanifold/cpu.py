@@ -10,8 +10,8 @@ from torch.nn.functional import pad
 
 from pointflow.ops.cpu import threads
 from pointflow.ops.cpu.compiler import inline, kernel
-from pointflow.ops.cpu.lanes import WIDTH, aligned, load, read, store, write
-from pointflow.ops.cpu.matmul import matmul
+from pointflow.ops.cpu.lanes import WIDTH, load, read, store, write
+from pointflow.ops.cpu.matmul import matmul, zeros
 
 # Voxels that share one reading of the weights.
 TILE = 256
@@ -66,15 +66,6 @@ def _find(
                 other += 1
 
 
-@kernel
-def _scratch(rows: int, columns: int) -> np.ndarray:
-    """Zeros, as `matmul` takes them."""
-    rows, vectors = rows + -rows % WIDTH, -(-columns // WIDTH) + 1
-    scratch = aligned(rows * vectors, np.float32).reshape(rows, vectors * WIDTH)
-    scratch[:] = 0
-    return scratch
-
-
 @inline
 def _fetch(scratch: np.ndarray, slot: int, values: np.ndarray, row: int) -> None:
     for column in range(0, values.shape[1], WIDTH):
@@ -90,7 +81,7 @@ def _convolve(
     sums: np.ndarray,
 ) -> None:
     inputs, outputs = features.shape[1], sums.shape[1]
-    gathered, products = _scratch(TILE, inputs), _scratch(TILE, outputs)
+    gathered, products = zeros(TILE, inputs + WIDTH), zeros(TILE, outputs + WIDTH)
     centres = np.empty(TILE, np.int64)
     for start, stop in threads.claim(queue):
         sums[start:stop] = 0
@@ -118,8 +109,8 @@ def _correlate(
     sums: np.ndarray,
 ) -> None:
     inputs, outputs = sums.shape[1:]
-    gathered, pulls = _scratch(PAIRS, inputs), _scratch(PAIRS, outputs)
-    total, centres = _scratch(inputs, outputs), np.empty(PAIRS, np.int64)
+    gathered, pulls = zeros(PAIRS, inputs + WIDTH), zeros(PAIRS, outputs + WIDTH)
+    total, centres = zeros(inputs, outputs + WIDTH), np.empty(PAIRS, np.int64)
     for step, _ in threads.claim(queue):
         centre, begun = 0, False
         while centre < len(features):
